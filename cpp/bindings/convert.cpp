@@ -1,0 +1,107 @@
+#include "bindings/convert.hpp"
+
+namespace eigencoder::bindings {
+namespace {
+
+Dtype dtype_of(const py::array& array) {
+  const py::dtype dtype = array.dtype();
+  const auto is = [&](char kind, py::ssize_t size) {
+    return dtype.kind() == kind && dtype.itemsize() == size;
+  };
+  require(dtype.byteorder() != '>', "arrays must be in the machine's byte order");
+  if (is('f', 4)) return Dtype::f32;
+  if (is('f', 8)) return Dtype::f64;
+  if (is('u', 1) || is('b', 1)) return Dtype::u8;
+  if (is('i', 1)) return Dtype::i8;
+  if (is('u', 2)) return Dtype::u16;
+  if (is('i', 2)) return Dtype::i16;
+  if (is('i', 4)) return Dtype::i32;
+  if (is('i', 8)) return Dtype::i64;
+  throw py::type_error("the core cannot read arrays of type " + std::string(py::str(dtype)));
+}
+
+}  // namespace
+
+DenseView dense_view(py::handle object) {
+  if (!py::isinstance<py::array>(object)) throw py::type_error("expected a NumPy array");
+  const auto array = py::reinterpret_borrow<py::array>(object);
+  require((array.ndim() == 1 || array.ndim() == 2) && array.size() > 0,
+          "expected a non-empty matrix or vector");
+  const auto* data = static_cast<const std::byte*>(array.data());
+  if (array.ndim() == 1) return {data, dtype_of(array), 1, array.shape(0), 0, array.strides(0)};
+  return {data,           dtype_of(array),  array.shape(0),
+          array.shape(1), array.strides(0), array.strides(1)};
+}
+
+DenseView contiguous_view(py::handle object) {
+  const DenseView view = dense_view(object);
+  const auto array = py::reinterpret_borrow<py::array>(object);
+  require((view.dtype == Dtype::f32 || view.dtype == Dtype::f64) &&
+              (array.flags() & py::array::c_style) != 0 &&
+              reinterpret_cast<std::uintptr_t>(view.data) % array.itemsize() == 0,
+          "expected an aligned, contiguous floating-point matrix");
+  return view;
+}
+
+SparseView sparse_view(py::handle csr) {
+  require(py::isinstance<py::tuple>(csr) && py::len(csr) == 4, "expected four parts of a matrix");
+  const auto parts = py::reinterpret_borrow<py::tuple>(csr);
+  const auto values = vector_view<double>(parts[0]);
+  const auto columns = vector_view<std::int32_t>(parts[1]);
+  const auto starts = vector_view<std::int64_t>(parts[2]);
+  const SparseView view{values.data(), columns.data(), starts.data(), std::ssize(starts) - 1,
+                        parts[3].cast<std::int32_t>()};
+  require(view.rows > 0 && view.cols > 0 && values.size() == columns.size() && starts[0] == 0 &&
+              std::ranges::is_sorted(starts) && starts.back() <= std::ssize(values),
+          "the sparse matrix's row offsets are inconsistent");
+  bool valid = true;
+  for (Index row = 0; row < view.rows; ++row) {
+    if (starts[row] == starts[row + 1]) continue;
+    int disorder = 0;
+    for (Index i = starts[row] + 1; i < starts[row + 1]; ++i) {
+      disorder |= static_cast<int>(columns[i - 1] >= columns[i]);
+    }
+    valid = valid && disorder == 0 && columns[starts[row]] >= 0 &&
+            columns[starts[row + 1] - 1] < view.cols;
+  }
+  require(valid, "the sparse matrix's column indices are unsorted or out of range");
+  return view;
+}
+
+const double* optional_vector(py::handle object, Index size) {
+  if (object.is_none()) return nullptr;
+  const auto vector = vector_view<double>(object);
+  require(std::ssize(vector) == size, "a vector's length does not match the matrix");
+  return vector.data();
+}
+
+Scaling scaling_view(py::handle shift, py::handle factor, Index cols) {
+  require(!shift.is_none() || factor.is_none(), "a factor needs a shift");
+  return {optional_vector(shift, cols), optional_vector(factor, cols)};
+}
+
+Table table_view(py::handle parts, py::handle shift, py::handle factor) {
+  Table table;
+  const auto add = [&](const auto& part) {
+    require(table.parts.empty() || part.cols == table.cols, "the parts' columns do not match");
+    table.parts.emplace_back(part);
+    table.rows += part.rows;
+    table.cols = part.cols;
+  };
+  if (py::isinstance<py::list>(parts)) {
+    for (const py::handle part : parts) {
+      py::isinstance<py::tuple>(part) ? add(sparse_view(part)) : add(dense_view(part));
+    }
+    require(!table.parts.empty(), "a table needs at least one part");
+  } else {
+    add(dense_view(parts));
+  }
+  table.scaling = scaling_view(shift, factor, table.cols);
+  return table;
+}
+
+Result::Result(Index rows, Index cols, Dtype dtype)
+    : array(dtype == Dtype::f32 ? py::dtype::of<float>() : py::dtype::of<double>(), {rows, cols}),
+      output{array.mutable_data(), dtype, rows, cols} {}
+
+}  // namespace eigencoder::bindings

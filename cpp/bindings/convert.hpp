@@ -1,0 +1,80 @@
+// Checks Python's arrays and turns them into views. A view borrows from the call's arguments.
+#pragma once
+
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+
+#include <span>
+#include <string>
+
+#include "kernels/views.hpp"
+#include "runtime/team.hpp"
+
+namespace eigencoder::bindings {
+
+namespace py = pybind11;
+
+inline void require(bool condition, const char* message) {
+  if (!condition) throw py::value_error(message);
+}
+
+// A matrix of any supported type and strides. A vector is one row.
+DenseView dense_view(py::handle array);
+
+// An aligned, contiguous, non-empty float32 or float64 matrix.
+DenseView contiguous_view(py::handle array);
+
+// (values, columns, row starts, number of columns)
+SparseView sparse_view(py::handle csr);
+
+// One matrix, or a list of dense and sparse ones.
+Table table_view(py::handle parts, py::handle shift, py::handle factor);
+
+Scaling scaling_view(py::handle shift, py::handle factor, Index cols);
+
+template <class T>
+std::span<const T> vector_view(py::handle object) {
+  require(py::isinstance<py::array_t<T, py::array::c_style>>(object),
+          "expected a contiguous vector of another type");
+  const auto array = py::reinterpret_borrow<py::array>(object);
+  require(array.ndim() == 1 && reinterpret_cast<std::uintptr_t>(array.data()) % sizeof(T) == 0,
+          "expected an aligned vector");
+  return {static_cast<const T*>(array.data()), static_cast<std::size_t>(array.size())};
+}
+
+// Null for None.
+const double* optional_vector(py::handle object, Index size);
+
+inline Dtype float_type(bool single) { return single ? Dtype::f32 : Dtype::f64; }
+
+template <class Enum>
+Enum enum_value(py::handle number, Enum last) {
+  const auto value = number.cast<Index>();
+  require(value >= 0 && value <= static_cast<Index>(last), "an option's code is out of range");
+  return static_cast<Enum>(value);
+}
+
+// A new array, and the view through which the core fills it.
+struct Result {
+  Result(Index rows, Index cols, Dtype dtype = Dtype::f64);
+
+  py::array array;
+  Output output;
+};
+
+// Runs action(resources) without the GIL, taking it back now and then to look for Ctrl-C.
+template <class Action>
+auto compute(int threads, const Action& action) {
+  constexpr int kMostThreads = 4096;
+  require(threads >= 1 && threads <= kMostThreads, "n_threads must be between 1 and 4096");
+  const py::gil_scoped_release release;
+  return action(Resources{threads, [] {
+                            const py::gil_scoped_acquire acquire;
+                            if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+                          }});
+}
+
+void bind_network(py::module_& module);
+void bind_linear(py::module_& module);
+
+}  // namespace eigencoder::bindings

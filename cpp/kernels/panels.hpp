@@ -1,0 +1,110 @@
+// The layout that every product works on: a matrix cut into column panels one register tile wide,
+// each panel contiguous and row-major.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "kernels/vec.hpp"
+
+namespace eigencoder {
+
+inline constexpr Index kTileRows = 6;
+#if defined(EIGEN_VECTORIZE_AVX512) || defined(__aarch64__)
+inline constexpr Index kTileVectors = 4;  // 24 sums in 32 registers
+#else
+inline constexpr Index kTileVectors = 2;  // 12 sums in 16 registers
+#endif
+inline constexpr Index kCacheLineBytes = 64;
+
+template <class T>
+inline constexpr Index kPanelWidth = kTileVectors * kLanes<T>;
+
+// Stack space for one panel's width in both directions.
+template <class T>
+struct alignas(kCacheLineBytes) Square : std::array<T, kPanelWidth<T> * kPanelWidth<T>> {};
+
+// Lanes past the last column and rows past the last row are padding. Padding may hold anything,
+// so code that sums across columns masks it.
+template <class T>
+class PanelMatrix {
+ public:
+  static constexpr Index kWidth = kPanelWidth<T>;
+
+  PanelMatrix() = default;
+  PanelMatrix(Index rows, Index cols)
+      : rows_(rows),
+        cols_(cols),
+        // Five spare rows keep one row of successive panels out of the same cache sets.
+        panel_stride_((round_up(rows, kLanes<T>) + (rows > kLanes<T> ? 5 : 0)) * kWidth),
+        storage_(panel_stride_ * panels() + kCacheLineBytes / sizeof(T)) {
+    const auto address = reinterpret_cast<std::uintptr_t>(storage_.data());
+    data_ = storage_.data() + (-address % kCacheLineBytes) / sizeof(T);
+  }
+  PanelMatrix(PanelMatrix&&) noexcept = default;
+  PanelMatrix& operator=(PanelMatrix&&) noexcept = default;
+
+  [[nodiscard]] Index rows() const { return rows_; }
+  [[nodiscard]] Index cols() const { return cols_; }
+  [[nodiscard]] Index panels() const { return ceil_div(cols_, kWidth); }
+  [[nodiscard]] Index panel_stride() const { return panel_stride_; }
+  [[nodiscard]] Range panel_cols(Index panel) const { return nth_block(panel, kWidth, cols_); }
+
+  [[nodiscard]] const T* at(Index row, Index col) const { return data_ + offset(row, col); }
+  T* at(Index row, Index col) { return data_ + offset(row, col); }
+  [[nodiscard]] Vec<T> load(Index row, Index col) const { return Vec<T>::load(at(row, col)); }
+  void store(Index row, Index col, Vec<T> value) { value.store(at(row, col)); }
+
+  void fill(T value) { std::ranges::fill(storage_, value); }
+
+ private:
+  [[nodiscard]] Index offset(Index row, Index col) const {
+    const auto column = static_cast<std::size_t>(col);
+    return static_cast<Index>(column / kWidth) * panel_stride_ + row * kWidth +
+           static_cast<Index>(column % kWidth);
+  }
+
+  Index rows_ = 0;
+  Index cols_ = 0;
+  Index panel_stride_ = 0;
+  std::vector<T> storage_;
+  T* data_ = nullptr;
+};
+
+// Calls body(row, col) for each vector of a block, in memory order. `cols` starts at a panel.
+template <class T, class Body>
+[[gnu::always_inline]] inline void for_each_vector(Range rows, Range cols, const Body& body) {
+  for (Index first = cols.begin; first < cols.end; first += kPanelWidth<T>) {
+    const Index last = std::min(first + kPanelWidth<T>, cols.end);
+    for (Index col = first; col < last; col += kLanes<T>) {
+      for (Index row = rows.begin; row < rows.end; ++row) body(row, col);
+    }
+  }
+}
+
+// Transposes `rows` x `cols` entries of one panel into another, in whole squares of lanes.
+template <class T>
+void transpose_strip(const T* source, Index rows, Index cols, T* target) {
+  constexpr Index kWidth = kPanelWidth<T>;
+  for (Index row = 0; row < rows; row += kLanes<T>) {
+    for (Index col = 0; col < cols; col += kLanes<T>) {
+      transpose_square(source + row * kWidth + col, kWidth, target + col * kWidth + row, kWidth);
+    }
+  }
+}
+
+// Writes the transpose of a block of `source`, which starts at multiples of the panel width.
+template <class T>
+void transpose(const PanelMatrix<T>& source, Range rows, Range cols, PanelMatrix<T>& target) {
+  constexpr Index kWidth = kPanelWidth<T>;
+  for (Index col = cols.begin; col < cols.end; col += kWidth) {
+    for (Index row = rows.begin; row < rows.end; row += kWidth) {
+      transpose_strip(source.at(row, col), std::min(kWidth, rows.end - row),
+                      std::min(kWidth, cols.end - col), target.at(col, row));
+    }
+  }
+}
+
+}  // namespace eigencoder

@@ -1,0 +1,142 @@
+#include "kernels/product.hpp"
+
+#include <utility>
+
+namespace eigencoder {
+namespace {
+
+// Keeps the part of b that all row tiles reuse in the first-level cache, or near it.
+constexpr Index kDepthBlock = 256;
+
+// Rows x Vectors sums, held in registers.
+template <class T, int Rows, int Vectors>
+class Tile {
+ public:
+  [[gnu::always_inline]] Tile(Strip<T> c, Write write) {
+    each([&](int row, int vector) {
+      sums_[row][vector] = write == Write::add
+                               ? Vec<T>::load(c.data + row * c.stride + vector * kLanes<T>)
+                               : Vec<T>(T{0});
+    });
+  }
+
+  // Adds the outer product of a column of a, whose entries lie `Step` apart, and a row of b.
+  template <Index Step>
+  [[gnu::always_inline]] void add_outer_product(const T* a, const T* b) {
+    Vec<T> right[Vectors];
+    each([&](int row, int vector) {
+      if (row == 0) right[vector] = Vec<T>::load(b + vector * kLanes<T>);
+      sums_[row][vector] = fma(Vec<T>(a[row * Step]), right[vector], sums_[row][vector]);
+    });
+  }
+
+  [[gnu::always_inline]] void store(Strip<T> c) const {
+    each([&](int row, int vector) {
+      sums_[row][vector].store(c.data + row * c.stride + vector * kLanes<T>);
+    });
+  }
+
+ private:
+  template <class Body>
+  [[gnu::always_inline]] static void each(const Body& body) {
+#pragma GCC unroll 8
+    for (int row = 0; row < Rows; ++row) {
+#pragma GCC unroll 8
+      for (int vector = 0; vector < Vectors; ++vector) body(row, vector);
+    }
+  }
+
+  Vec<T> sums_[Rows][Vectors];
+};
+
+template <class T, int Rows, int Vectors>
+struct AlongRows {
+  static void run(const T* a, Index panel_stride, Index depth, Strip<const T> b, Strip<T> c,
+                  Write write) {
+    constexpr Index kWidth = kPanelWidth<T>;
+    Tile<T, Rows, Vectors> tile(c, write);
+    for (; depth > 0; depth -= kWidth, a += panel_stride) {
+      const Index steps = std::min(depth, kWidth);
+      const T* next_tile = a + Rows * kWidth;
+#pragma GCC unroll 1
+      for (Index k = 0; k < steps; ++k, b.data += b.stride) {
+        __builtin_prefetch(next_tile + k * kTileRows);
+        tile.template add_outer_product<kWidth>(a + k, b.data);
+      }
+    }
+    tile.store(c);
+  }
+};
+
+template <class T, int Rows, int Vectors>
+struct AlongColumns {
+  static void run(std::span<const PanelPair<T>> pairs, Index first_row, Index depth, Strip<T> c,
+                  Write write) {
+    constexpr Index kWidth = kPanelWidth<T>;
+    Tile<T, Rows, Vectors> tile(c, write);
+    for (const PanelPair<T>& pair : pairs) {
+      const T* a = pair.a + first_row;
+      const T* b = pair.b;
+#pragma GCC unroll 2
+      for (Index k = 0; k < depth; ++k, a += kWidth, b += kWidth) {
+        tile.template add_outer_product<1>(a, b);
+      }
+    }
+    tile.store(c);
+  }
+};
+
+template <template <class, int, int> class Kernel, class T>
+auto kernel_for(Index rows, Index cols) {
+  static constexpr auto kTable = []<int... Shape>(std::integer_sequence<int, Shape...>) {
+    return std::array{&Kernel<T, Shape / kTileVectors + 1, Shape % kTileVectors + 1>::run...};
+  }(std::make_integer_sequence<int, kTileRows * kTileVectors>{});
+  return kTable[(rows - 1) * kTileVectors + (cols - 1) / kLanes<T>];
+}
+
+// The next tile's height. The last tiles share what is left, since a low one starves the FMA units.
+Index tile_height(Index remaining) {
+  if (remaining <= kTileRows) return remaining;
+  if (remaining <= 2 * kTileRows) return (remaining + 1) / 2;
+  return remaining <= 3 * (kTileRows - 1) ? kTileRows - 1 : kTileRows;
+}
+
+}  // namespace
+
+template <class T>
+void multiply(const PanelMatrix<T>& a, Range rows, Index depth, Strip<const T> b, Index cols,
+              Strip<T> c) {
+  const Index step = round_up(ceil_div(depth, ceil_div(depth, kDepthBlock)), kPanelWidth<T>);
+  for (Index k = 0; k < depth; k += step) {
+    for (Index row = rows.begin; row < rows.end;) {
+      const Index height = tile_height(rows.end - row);
+      kernel_for<AlongRows, T>(height, cols)(
+          a.at(row, k), a.panel_stride(), std::min(step, depth - k),
+          {b.data + k * b.stride, b.stride}, {c.data + (row - rows.begin) * c.stride, c.stride},
+          k == 0 ? Write::replace : Write::add);
+      row += height;
+    }
+  }
+}
+
+template <class T>
+void multiply_transposed(std::span<const PanelPair<T>> pairs, Index depth, Index rows, Index cols,
+                         Strip<T> c, Write write) {
+  for (Index row = 0; row < rows;) {
+    const Index height = tile_height(rows - row);
+    kernel_for<AlongColumns, T>(height, cols)(pairs, row, depth,
+                                              {c.data + row * c.stride, c.stride}, write);
+    row += height;
+  }
+}
+
+template void multiply(const PanelMatrix<float>&, Range, Index, Strip<const float>, Index,
+                       Strip<float>);
+template void multiply(const PanelMatrix<double>&, Range, Index, Strip<const double>, Index,
+                       Strip<double>);
+template void multiply_transposed(std::span<const PanelPair<float>>, Index, Index, Index,
+                                  Strip<float>, Write);
+template void multiply_transposed(std::span<const PanelPair<double>>, Index, Index, Index,
+                                  Strip<double>, Write);
+
+}  // namespace eigencoder

@@ -1,0 +1,96 @@
+// One SIMD register, on Eigen's packets. The only file that names Eigen::internal.
+#pragma once
+
+#include <Eigen/Core>
+#include <array>
+
+#include "runtime/index.hpp"
+
+namespace eigencoder {
+
+namespace packet = Eigen::internal;
+
+template <class T>
+struct Vec {
+  using Packet = typename packet::packet_traits<T>::type;
+  static constexpr Index kLanes = packet::packet_traits<T>::size;
+
+  Packet raw;
+
+  Vec() = default;
+  Vec(Packet value) : raw(value) {}
+  Vec(T value) : raw(packet::pset1<Packet>(value)) {}
+
+  static Vec load(const T* source) { return packet::ploadu<Packet>(source); }
+  void store(T* target) const { packet::pstoreu(target, raw); }
+
+  // A mask that is set in the first `count` lanes.
+  static Vec first_lanes(Index count) {
+    return Vec(packet::plset<Packet>(T{0})) < Vec(static_cast<T>(count));
+  }
+
+  friend Vec operator+(Vec a, Vec b) { return packet::padd(a.raw, b.raw); }
+  friend Vec operator-(Vec a, Vec b) { return packet::psub(a.raw, b.raw); }
+  friend Vec operator*(Vec a, Vec b) { return packet::pmul(a.raw, b.raw); }
+  friend Vec operator/(Vec a, Vec b) { return packet::pdiv(a.raw, b.raw); }
+  friend Vec operator-(Vec a) { return packet::pnegate(a.raw); }
+  friend Vec fma(Vec a, Vec b, Vec c) { return packet::pmadd(a.raw, b.raw, c.raw); }
+  friend Vec max(Vec a, Vec b) { return packet::pmax(a.raw, b.raw); }
+  friend Vec min(Vec a, Vec b) { return packet::pmin(a.raw, b.raw); }
+  friend Vec abs(Vec a) { return packet::pabs(a.raw); }
+  friend Vec sqrt(Vec a) { return packet::psqrt(a.raw); }
+  friend Vec exp(Vec a) { return packet::pexp(a.raw); }
+  friend T sum(Vec a) { return packet::predux(a.raw); }
+  friend T largest(Vec a) { return packet::predux_max(a.raw); }
+
+  // Comparisons give masks: all bits of a lane set, or none.
+  friend Vec operator<(Vec a, Vec b) { return packet::pcmp_lt(a.raw, b.raw); }
+  friend Vec is_number(Vec a) { return packet::pcmp_eq(a.raw, a.raw); }
+  friend Vec operator&(Vec mask, Vec a) { return packet::pand(mask.raw, a.raw); }
+  friend Vec select(Vec mask, Vec yes, Vec no) {
+    return packet::pselect(mask.raw, yes.raw, no.raw);
+  }
+};
+
+template <class T>
+inline constexpr Index kLanes = Vec<T>::kLanes;
+
+template <class T, class Function>
+Vec<T> map_lanes(Vec<T> a, const Function& function) {
+  std::array<T, kLanes<T>> lanes;
+  a.store(lanes.data());
+  for (T& lane : lanes) lane = function(lane);
+  return Vec<T>::load(lanes.data());
+}
+
+template <class T>
+Vec<T> log(Vec<T> a) {
+  if constexpr (packet::packet_traits<T>::HasLog) {
+    return packet::plog(a.raw);
+  } else {
+    return map_lanes(a, [](T lane) { return std::log(lane); });
+  }
+}
+
+inline Vec<float> cos(Vec<float> a) { return packet::pcos(a.raw); }
+inline Vec<float> tanh(Vec<float> a) { return packet::ptanh(a.raw); }
+
+// Eigen 3.4 has no float64 packet tanh. This one is accurate in absolute terms.
+inline Vec<double> tanh(Vec<double> a) {
+  const Vec<double> decay = exp(abs(a) * -2.0);
+  const Vec<double> size = (1.0 - decay) / (1.0 + decay);
+  return select(a < 0.0, -size, size);
+}
+
+// Transposes a square of kLanes x kLanes entries.
+template <class T>
+void transpose_square(const T* source, Index source_stride, T* target, Index target_stride) {
+  packet::PacketBlock<typename Vec<T>::Packet, kLanes<T>> block;
+  for (Index i = 0; i < kLanes<T>; ++i) {
+    block.packet[i] = Vec<T>::load(source + i * source_stride).raw;
+  }
+  packet::ptranspose(block);
+  for (Index i = 0; i < kLanes<T>; ++i) Vec<T>(block.packet[i]).store(target + i * target_stride);
+}
+
+}  // namespace eigencoder

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "linear/maps.hpp"
+#include "runtime/team.hpp"
+
+namespace eigencoder {
+
+struct Tridiagonal {
+  Eigen::VectorXd diagonal;
+  Eigen::VectorXd coupling;  // entry i joins rows i - 1 and i; entry 0 is zero
+};
+
+// The vectors.rows() largest eigenpairs, by bisection and inverse iteration. Returns false if a
+// pair fails its residual test.
+bool largest_eigenpairs(const Tridiagonal& matrix, double* values,
+                        Eigen::Map<RowMatrix<double>>& vectors, Team& team);
+
+}  // namespace eigencoder

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <limits>
+
+#include "kernels/panels.hpp"
+#include "network/spec.hpp"
+
+namespace eigencoder {
+
+inline constexpr double kLeakySlope = 0.01;
+
+// Softmax acts on whole rows, so entry by entry it is the identity.
+template <Activation Kind, class T>
+Vec<T> activate(Vec<T> z) {
+  if constexpr (Kind == Activation::relu) return max(z, T{0});
+  if constexpr (Kind == Activation::leaky_relu) return max(z, z * static_cast<T>(kLeakySlope));
+  if constexpr (Kind == Activation::tanh) return tanh(z);
+  if constexpr (Kind == Activation::sigmoid) return T{1} / (T{1} + exp(-z));
+  return z;
+}
+
+// Carries a gradient back through the activation whose output was y.
+template <Activation Kind, class T>
+Vec<T> through_activation(Vec<T> gradient, Vec<T> y) {
+  if constexpr (Kind == Activation::relu) return (T{0} < y) & gradient;
+  if constexpr (Kind == Activation::leaky_relu) {
+    return select(T{0} < y, gradient, gradient * static_cast<T>(kLeakySlope));
+  }
+  if constexpr (Kind == Activation::tanh) return gradient * (T{1} - y * y);
+  if constexpr (Kind == Activation::sigmoid) return gradient * y * (T{1} - y);
+  return gradient;
+}
+
+// Calls body.operator()<kind>(), so that the choice is made outside the loops.
+template <class Body>
+void with_activation(Activation kind, const Body& body) {
+  switch (kind) {
+    case Activation::relu:
+      return body.template operator()<Activation::relu>();
+    case Activation::leaky_relu:
+      return body.template operator()<Activation::leaky_relu>();
+    case Activation::tanh:
+      return body.template operator()<Activation::tanh>();
+    case Activation::sigmoid:
+      return body.template operator()<Activation::sigmoid>();
+    default:
+      return body.template operator()<Activation::identity>();
+  }
+}
+
+// Finishes a block of a layer's output that is still in cache.
+template <class T>
+void add_bias_and_activate(PanelMatrix<T>& z, Range rows, Range cols, const PanelMatrix<T>& bias,
+                           Activation kind) {
+  with_activation(kind, [&]<Activation Kind>() {
+    for (Index col = cols.begin; col < cols.end; col += kLanes<T>) {
+      const Vec<T> offset = bias.load(0, col);
+      T* entry = z.at(rows.begin, col);
+      for (Index row = 0; row < rows.size(); ++row, entry += kPanelWidth<T>) {
+        activate<Kind>(Vec<T>::load(entry) + offset).store(entry);
+      }
+    }
+  });
+}
+
+// Turns a row of logits into probabilities, and returns the log of the normalising sum.
+template <class T>
+T softmax_row(PanelMatrix<T>& z, Index row) {
+  const auto real = [&](Index col) { return Vec<T>::first_lanes(z.cols() - col); };
+  Vec<T> top = std::numeric_limits<T>::lowest();
+  for (Index col = 0; col < z.cols(); col += kLanes<T>) {
+    top = select(real(col), max(top, z.load(row, col)), top);
+  }
+  const T shift = largest(top);
+  Vec<T> totals = T{0};
+  for (Index col = 0; col < z.cols(); col += kLanes<T>) {
+    const Vec<T> odds = real(col) & exp(z.load(row, col) - shift);
+    z.store(row, col, odds);
+    totals = totals + odds;
+  }
+  const T total = sum(totals);
+  for (Index col = 0; col < z.cols(); col += kLanes<T>) z.store(row, col, z.load(row, col) / total);
+  return shift + std::log(total);
+}
+
+}  // namespace eigencoder

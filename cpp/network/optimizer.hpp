@@ -1,0 +1,126 @@
+#pragma once
+
+#include <cmath>
+
+#include "kernels/panels.hpp"
+#include "network/spec.hpp"
+
+namespace eigencoder {
+
+template <class T>
+struct Parameter {
+  PanelMatrix<T> value;
+  PanelMatrix<T> velocity;  // momentum, or Adam's first moment
+  PanelMatrix<T> energy;    // Adam's second moment
+  bool penalised = false;
+};
+
+// Rows of one panel of one parameter: the unit in which gradients are made and spent.
+struct ParameterBlock {
+  Index parameter;
+  Range rows;
+  Range cols;
+};
+
+template <class T>
+class Penalty {
+ public:
+  explicit Penalty(const TrainingSettings& settings)
+      : decay_(static_cast<T>(2 * settings.weight_decay)),
+        elimination_(static_cast<T>(2 * settings.weight_elimination)) {}
+
+  void add_gradient(const Parameter<T>& parameter, const ParameterBlock& block, T* gradient) const {
+    if (!parameter.penalised || (decay_ == 0 && elimination_ == 0)) return;
+    const T* weights = parameter.value.at(block.rows.begin, block.cols.begin);
+    for_each_vector<T>({0, block.rows.size()}, {0, block.cols.size()}, [&](Index row, Index col) {
+      const Index offset = row * kPanelWidth<T> + col;
+      const Vec<T> w = Vec<T>::load(weights + offset);
+      Vec<T> slope = decay_;
+      if (elimination_ != 0) {
+        const Vec<T> spread = fma(w, w, T{1});
+        slope = slope + elimination_ / (spread * spread);
+      }
+      fma(slope, w, Vec<T>::load(gradient + offset)).store(gradient + offset);
+    });
+  }
+
+ private:
+  T decay_;
+  T elimination_;
+};
+
+// One step of the optimizer.
+template <class T>
+class Update {
+ public:
+  // `step` counts from 1.
+  Update(const TrainingSettings& settings, double rate, Index step)
+      : adam_(settings.optimizer == Optimizer::adam), momentum_(static_cast<T>(settings.momentum)) {
+    if (adam_) {
+      // Both bias corrections fold into the rate and epsilon.
+      const double correction = std::sqrt(1 - std::pow(kEnergyDecay, step));
+      rate *= correction / (1 - std::pow(settings.momentum, step));
+      epsilon_ = static_cast<T>(kEpsilon * correction);
+    }
+    rate_ = static_cast<T>(rate);
+  }
+
+  void prefetch(const Parameter<T>& parameter, const ParameterBlock& block) const {
+    const auto fetch = [&](const PanelMatrix<T>& matrix) {
+      const T* first = matrix.at(block.rows.begin, block.cols.begin);
+      constexpr Index kLine = kCacheLineBytes / sizeof(T);
+      for (Index i = 0; i < block.rows.size() * kPanelWidth<T>; i += kLine) {
+        __builtin_prefetch(first + i, 1, 2);
+      }
+    };
+    fetch(parameter.value);
+    fetch(parameter.velocity);
+    if (adam_) fetch(parameter.energy);
+  }
+
+  void apply(Parameter<T>& parameter, const ParameterBlock& block, const T* gradient) const {
+    T* value = parameter.value.at(block.rows.begin, block.cols.begin);
+    T* velocity = parameter.velocity.at(block.rows.begin, block.cols.begin);
+    T* energy = parameter.energy.at(block.rows.begin, block.cols.begin);
+    const Vec<T> descent = -rate_;
+    const Vec<T> momentum = momentum_;
+    const auto run = [&](const auto& direction) {
+      const Index cols = block.cols.size();
+      const Index end = block.rows.size() * kPanelWidth<T>;
+      for (Index row = 0; row < end; row += kPanelWidth<T>) {
+        for (Index i = row; i < row + cols; i += kLanes<T>) {
+          fma(direction(Vec<T>::load(gradient + i), i), descent, Vec<T>::load(value + i))
+              .store(value + i);
+        }
+      }
+    };
+    if (!adam_) {
+      return run([&](Vec<T> g, Index i) {
+        const Vec<T> moved = fma(momentum, Vec<T>::load(velocity + i), g);
+        moved.store(velocity + i);
+        return moved;
+      });
+    }
+    const Vec<T> epsilon = epsilon_;
+    run([&](Vec<T> g, Index i) {
+      const Vec<T> square = g * g;
+      const Vec<T> first = fma(momentum, Vec<T>::load(velocity + i) - g, g);
+      const Vec<T> second =
+          fma(Vec<T>(static_cast<T>(kEnergyDecay)), Vec<T>::load(energy + i) - square, square);
+      first.store(velocity + i);
+      second.store(energy + i);
+      return first / (sqrt(second) + epsilon);
+    });
+  }
+
+ private:
+  static constexpr double kEnergyDecay = 0.999;
+  static constexpr double kEpsilon = 1e-8;
+
+  bool adam_;
+  T momentum_;
+  T rate_ = 0;
+  T epsilon_ = 0;
+};
+
+}  // namespace eigencoder

@@ -1,0 +1,234 @@
+#include "network/pass.hpp"
+
+#include <numeric>
+
+#include "network/loss.hpp"
+
+namespace eigencoder {
+namespace {
+
+// An element-wise step costs about as much as this many multiply-adds in a product.
+constexpr Index kElementWork = 16;
+
+}  // namespace
+
+template <class T>
+Pass<T>::Pass(const Model<T>& model, Index capacity)
+    : model_(model),
+      first_trained_(model.settings.frozen_layers),
+      targets_(capacity, model.widths.back()),
+      ones_(capacity, 1),
+      losses_(capacity),
+      ranking_(capacity),
+      factors_(model.parameters.size()) {
+  const Index depth = std::ssize(model.layers);
+  for (const Index width : model.widths) values_.emplace_back(capacity, width);
+  for (PanelMatrix<T>& value : values_) inputs_.push_back(&value);
+  const TrainingSettings& settings = model.settings;
+  if (settings.noise != Noise::none || settings.gaps || model.layers[first_trained_].dropout > 0) {
+    corrupted_ = PanelMatrix<T>(capacity, model.widths[first_trained_]);
+    inputs_[first_trained_] = &corrupted_;
+  }
+  ones_.fill(1);
+
+  deltas_.resize(depth - 1);
+  Index tallest = 0;
+  for (Index i = first_trained_; i < depth; ++i) {
+    const Layer& layer = model.layers[i];
+    if (i + 1 < depth) deltas_[i] = PanelMatrix<T>(capacity, model.widths[i + 1]);
+    const PanelMatrix<T>* delta = i + 1 < depth ? &deltas_[i] : &values_.back();
+    factors_[layer.weights].push_back(layer.transposed ? Factors{delta, inputs_[i]}
+                                                       : Factors{inputs_[i], delta});
+    factors_[layer.bias].push_back({&ones_, delta});
+  }
+  for (const Layer& layer : model.layers) {
+    tallest = std::max(tallest, model.parameters[layer.weights].value.cols());
+  }
+  transposed_ = PanelMatrix<T>(tallest, capacity);
+}
+
+template <class T>
+template <class Body>
+void Pass<T>::for_row_blocks(Team& team, Index work_per_row, const Body& body) const {
+  const Index rows = chunk_.rows.size();
+  const Index step = std::clamp<Index>(ceil_div(rows, team.size()), 1, 32);
+  team.run(ceil_div(rows, step), rows * work_per_row,
+           [&](Index task, int /*thread*/) { body(nth_block(task, step, rows)); });
+}
+
+// output = input * weights, or input * weights^T, with finish(rows, cols) called on each block
+// while it is in cache. Weights are never repacked: for their transpose, they become the left
+// operand and the far smaller activations are transposed instead.
+template <class T>
+template <class Finish>
+void Pass<T>::apply_weights(Team& team, const PanelMatrix<T>& input, const PanelMatrix<T>& weights,
+                            bool transposed, PanelMatrix<T>& output, const Finish& finish) {
+  constexpr Index kWidth = kPanelWidth<T>;
+  constexpr Index kTallestBlock = 128;
+  const Index rows = chunk_.rows.size();
+  const Index depth = input.cols();
+  const Index panels = output.panels();
+  if (transposed) {
+    team.run(input.panels(), rows * depth * kElementWork / 2, [&](Index panel, int /*thread*/) {
+      transpose(input, {0, rows}, input.panel_cols(panel), transposed_);
+    });
+  }
+  const Index wanted_blocks = team.size() == 1 ? 1 : ceil_div(Index{2} * team.size(), panels);
+  const Index step =
+      round_up(ceil_div(rows, std::max(wanted_blocks, ceil_div(rows, kTallestBlock))),
+               transposed ? kWidth : 2);
+  const auto block = [&](Index task, int /*thread*/) {
+    const Range part = nth_block(task / panels, step, rows);
+    const Range cols = output.panel_cols(task % panels);
+    if (transposed) {
+      Square<T> square;
+      for (Index row = part.begin; row < part.end; row += kWidth) {
+        const Index count = std::min(kWidth, part.end - row);
+        multiply<T>(weights, cols, depth, {transposed_.at(0, row)}, count, {square.data()});
+        // Rows that the product did not write must not reach the padding as denormals or NaN.
+        std::fill(square.begin() + cols.size() * kWidth,
+                  square.begin() + round_up(cols.size(), kLanes<T>) * kWidth, T{0});
+        transpose_strip(square.data(), cols.size(), count, output.at(row, cols.begin));
+      }
+    } else {
+      multiply<T>(input, part, depth, {weights.at(0, cols.begin)}, cols.size(),
+                  {output.at(part.begin, cols.begin)});
+    }
+    finish(part, cols);
+  };
+  team.run(ceil_div(rows, step) * panels, rows * depth * output.cols(), block);
+}
+
+template <class T>
+Dropout<T> Pass<T>::dropout_before(Index layer) const {
+  const bool applies = layer >= first_trained_ && layer < std::ssize(model_.layers);
+  const double rate = applies ? model_.layers[layer].dropout : 0;
+  return {rate, chunk_.random.split(layer + 1), model_.widths[layer]};
+}
+
+template <class T>
+void Pass<T>::corrupt_rows(Range rows) {
+  if (inputs_[first_trained_] != &corrupted_) return;
+  corrupt(values_[first_trained_], rows, model_.settings.noise, model_.noise_table,
+          chunk_.random.split(0), corrupted_);
+  dropout_before(first_trained_).apply(corrupted_, rows, {0, corrupted_.cols()});
+}
+
+template <class T>
+void Pass<T>::load(const Examples& examples, Team& team) {
+  PanelMatrix<T>& data = values_.front();
+  for_row_blocks(team, data.cols() * kElementWork, [&](Range rows) {
+    const RowSelection selected = chunk_.rows.slice(rows);
+    gather(examples.inputs, selected, {0, data.cols()}, data, rows.begin);
+    gather(examples.targets, selected, {0, examples.targets.cols}, targets_, rows.begin);
+    if (first_trained_ == 0) {
+      corrupt_rows(rows);
+    } else if (model_.settings.gaps) {
+      corrupt(data, rows, Noise::none, model_.noise_table, chunk_.random, data);
+    }
+  });
+}
+
+template <class T>
+void Pass<T>::forward(Index layer, Team& team) {
+  const Layer& spec = model_.layers[layer];
+  PanelMatrix<T>& output = values_[layer + 1];
+  // The loss applies the last activation, and corrupt_rows the first dropout.
+  const Activation activation = &output == &values_.back() ? Activation::identity : spec.activation;
+  const Dropout<T> dropout = dropout_before(layer + 1);
+  apply_weights(team, *inputs_[layer], model_.parameters[spec.weights].value, spec.transposed,
+                output, [&](Range rows, Range cols) {
+                  add_bias_and_activate(output, rows, cols, model_.parameters[spec.bias].value,
+                                        activation);
+                  if (layer >= first_trained_) dropout.apply(output, rows, cols);
+                });
+  if (layer + 1 == first_trained_) {
+    for_row_blocks(team, output.cols() * kElementWork, [&](Range rows) { corrupt_rows(rows); });
+  }
+}
+
+template <class T>
+double Pass<T>::measure(const Examples& examples, Team& team) {
+  PanelMatrix<T>& output = values_.back();
+  const PanelMatrix<T>& targets =
+      examples.targets.parts.empty() ? values_[first_trained_] : targets_;
+  const auto weight = [&](Index row) {
+    return examples.weights ? examples.weights[chunk_.rows[row]] : 1.0;
+  };
+  for_row_blocks(team, output.cols() * kElementWork, [&](Range rows) {
+    for (Index row = rows.begin; row < rows.end; ++row) {
+      losses_[row] = row_loss(model_.settings.loss, model_.layers.back().activation, output,
+                              targets, row, static_cast<T>(weight(row) * chunk_.gradient_scale));
+    }
+  });
+  double total = 0;
+  for (Index row = 0; row < chunk_.rows.size(); ++row) total += weight(row) * losses_[row];
+  // NaN has no rank, and the caller is about to report it.
+  if (model_.settings.trim_fraction > 0 && !std::isnan(total)) trim();
+  return total;
+}
+
+template <class T>
+void Pass<T>::trim() {
+  const Index rows = chunk_.rows.size();
+  const auto ignored =
+      static_cast<Index>(model_.settings.trim_fraction * static_cast<double>(rows));
+  const std::span ranking(ranking_.data(), rows);
+  std::iota(ranking.begin(), ranking.end(), 0);
+  std::ranges::nth_element(ranking, ranking.begin() + ignored, std::greater{},
+                           [&](Index row) { return losses_[row]; });
+  PanelMatrix<T>& delta = values_.back();
+  for (const Index row : ranking.first(ignored)) {
+    for (Index col = 0; col < delta.cols(); col += kLanes<T>) delta.store(row, col, T{0});
+  }
+}
+
+// From the delta of `layer` to the delta of the one below.
+template <class T>
+void Pass<T>::backward(Index layer, Team& team) {
+  const Layer& spec = model_.layers[layer];
+  const PanelMatrix<T>& above = layer < std::ssize(deltas_) ? deltas_[layer] : values_.back();
+  const PanelMatrix<T>& value = values_[layer];
+  PanelMatrix<T>& delta = deltas_[layer - 1];
+  const Dropout<T> dropout = dropout_before(layer);
+  apply_weights(team, above, model_.parameters[spec.weights].value, !spec.transposed, delta,
+                [&](Range rows, Range cols) {
+                  dropout.apply(delta, rows, cols);
+                  const Vec<T> undo_boost = dropout.kept_share();
+                  with_activation(model_.layers[layer - 1].activation, [&]<Activation Kind>() {
+                    for_each_vector<T>(rows, cols, [&](Index row, Index col) {
+                      const Vec<T> y = value.load(row, col) * undo_boost;
+                      delta.store(row, col, through_activation<Kind>(delta.load(row, col), y));
+                    });
+                  });
+                });
+}
+
+template <class T>
+double Pass<T>::run(const Examples& examples, const Chunk& chunk, Team& team) {
+  chunk_ = chunk;
+  const Index depth = std::ssize(model_.layers);
+  load(examples, team);
+  for (Index layer = 0; layer < depth; ++layer) forward(layer, team);
+  const double loss = measure(examples, team);
+  for (Index layer = depth - 1; layer > first_trained_; --layer) backward(layer, team);
+  return loss;
+}
+
+template <class T>
+void Pass<T>::gradient(const ParameterBlock& block, T* target, Write write) const {
+  // Both halves of a tied gradient are one product over the stacked batch.
+  std::array<PanelPair<T>, 2> pairs;
+  std::size_t count = 0;
+  for (const Factors& factors : factors_[block.parameter]) {
+    pairs.at(count++) = {factors.left->at(0, block.rows.begin),
+                         factors.right->at(0, block.cols.begin)};
+  }
+  multiply_transposed<T>({pairs.data(), count}, chunk_.rows.size(), block.rows.size(),
+                         block.cols.size(), {target}, write);
+}
+
+template class Pass<float>;
+template class Pass<double>;
+
+}  // namespace eigencoder

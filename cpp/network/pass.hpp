@@ -1,0 +1,78 @@
+// The forward and backward pass over one chunk of a batch, with all the memory it needs.
+#pragma once
+
+#include <vector>
+
+#include "kernels/product.hpp"
+#include "kernels/random.hpp"
+#include "kernels/transfer.hpp"
+#include "network/noise.hpp"
+#include "network/optimizer.hpp"
+#include "runtime/team.hpp"
+
+namespace eigencoder {
+
+template <class T>
+struct Model {
+  std::vector<Parameter<T>> parameters;
+  std::vector<Layer> layers;
+  std::vector<Index> widths;  // of each layer's input, then of the output
+  TrainingSettings settings;
+  PanelMatrix<T> noise_table;
+};
+
+struct Chunk {
+  RowSelection rows;
+  double gradient_scale;  // one over the rows of the whole batch
+  RandomField random;
+};
+
+template <class T>
+class Pass {
+ public:
+  Pass(const Model<T>& model, Index capacity);
+
+  // Finds every layer's input and delta, and returns the sum of the rows' weighted losses.
+  double run(const Examples& examples, const Chunk& chunk, Team& team);
+
+  // The last chunk's gradient, for a block no taller than a panel is wide.
+  void gradient(const ParameterBlock& block, T* target, Write write) const;
+
+ private:
+  // The gradient of a parameter is the sum of left^T * right over the layers that use it.
+  struct Factors {
+    const PanelMatrix<T>* left;
+    const PanelMatrix<T>* right;
+  };
+
+  template <class Body>
+  void for_row_blocks(Team& team, Index work_per_row, const Body& body) const;
+  template <class Finish>
+  void apply_weights(Team& team, const PanelMatrix<T>& input, const PanelMatrix<T>& weights,
+                     bool transposed, PanelMatrix<T>& output, const Finish& finish);
+
+  [[nodiscard]] Dropout<T> dropout_before(Index layer) const;
+  void load(const Examples& examples, Team& team);
+  void corrupt_rows(Range rows);
+  void forward(Index layer, Team& team);
+  double measure(const Examples& examples, Team& team);
+  void trim();
+  void backward(Index layer, Team& team);
+
+  const Model<T>& model_;
+  Index first_trained_;
+  Chunk chunk_{};
+  // values_[i] feeds layer i; the last one holds the output and then its delta.
+  std::vector<PanelMatrix<T>> values_;
+  std::vector<PanelMatrix<T>> deltas_;  // deltas_[i] belongs to the output of layer i
+  std::vector<PanelMatrix<T>*> inputs_;
+  PanelMatrix<T> corrupted_;
+  PanelMatrix<T> targets_;
+  PanelMatrix<T> transposed_;
+  PanelMatrix<T> ones_;
+  std::vector<T> losses_;
+  std::vector<Index> ranking_;
+  std::vector<std::vector<Factors>> factors_;
+};
+
+}  // namespace eigencoder

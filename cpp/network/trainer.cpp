@@ -1,0 +1,242 @@
+#include "network/trainer.hpp"
+
+#include <deque>
+
+#include "network/pass.hpp"
+#include "runtime/float_mode.hpp"
+
+namespace eigencoder {
+namespace {
+
+// How a batch is cut up. It depends on the shapes alone, and so does the order of every sum.
+struct Plan {
+  Index chunk_rows;
+  // With one lane, the threads share each chunk. With more, each lane works through its own chunks
+  // and keeps its own gradient: a narrow network has too few panels to share.
+  Index lanes;
+
+  Plan(Index batch, Index work_per_row) {
+    constexpr Index kNarrowWork = 40'000;
+    constexpr Index kLaneWork = 150'000;
+    constexpr Index kMostLanes = 16;
+    const bool narrow = work_per_row <= kNarrowWork;
+    const Index lane_rows = std::clamp<Index>(kLaneWork / work_per_row, 64, 128);
+    const Index chunks = narrow ? std::max<Index>(1, batch / lane_rows) : ceil_div(batch, 256);
+    chunk_rows = ceil_div(batch, chunks);
+    lanes = narrow ? std::min(ceil_div(batch, chunk_rows), kMostLanes) : 1;
+  }
+};
+
+template <class T>
+class PanelTrainer final : public Trainer {
+ public:
+  PanelTrainer(const Network& network, const TrainingSettings& settings)
+      : work_per_row_(network.work_per_row()),
+        plan_(settings.batch_size, work_per_row_),
+        penalty_(settings) {
+    model_.layers = network.layers;
+    model_.settings = settings;
+    if (settings.noise != Noise::none) model_.noise_table = pack<T>(settings.noise_table);
+    for (const DenseView& matrix : network.parameters) {
+      model_.parameters.push_back(
+          {pack<T>(matrix), {matrix.rows, matrix.cols}, {matrix.rows, matrix.cols}});
+    }
+    model_.widths.push_back(network.inputs());
+    std::vector<bool> trained(network.parameters.size());
+    for (const Layer& layer : network.layers) {
+      if (std::ssize(model_.widths) > settings.frozen_layers) {
+        trained[layer.weights] = trained[layer.bias] = true;
+        model_.parameters[layer.weights].penalised = true;
+      }
+      model_.widths.push_back(network.weights_of(layer).cols);
+    }
+    for (Index parameter = 0; parameter < std::ssize(trained); ++parameter) {
+      if (trained[parameter]) add_blocks(parameter);
+    }
+    for (Index lane = 0; lane < plan_.lanes; ++lane) lanes_.emplace_back(model_, plan_.chunk_rows);
+    if (plan_.chunk_rows < settings.batch_size) allocate_gradients();
+  }
+
+  double train(const Examples& examples, std::span<const std::int64_t> order,
+               std::span<const double> rates, Index steps_taken, Resources resources) override {
+    const FlushDenormals flush;
+    const Index batch_size = model_.settings.batch_size;
+    Team team(resources_for(3 * std::ssize(order) * work_per_row_, resources));
+    double loss = 0;
+    for (Index step = 0; step < std::ssize(rates) && std::isfinite(loss); ++step) {
+      const RowSelection batch{nth_block(step, batch_size, std::ssize(order)), order.data()};
+      const RandomField random = RandomField(model_.settings.seed).split(steps_taken + step);
+      const Update<T> update(model_.settings, rates[step], steps_taken + step + 1);
+      loss += batch.size() <= plan_.chunk_rows
+                  ? fused_step(examples, batch, random, update, team)
+                  : chunked_step(examples, batch, random, update, team);
+      team.checkpoint();
+    }
+    return loss;
+  }
+
+  double gradients(const Examples& examples, std::span<const Output> outputs,
+                   Resources resources) override {
+    allocate_gradients();
+    Team team(resources_for(3 * examples.inputs.rows * work_per_row_, resources));
+    const double loss =
+        accumulate(examples, {{0, examples.inputs.rows}}, RandomField(model_.settings.seed), team,
+                   [](const ParameterBlock& /*block*/, const T* /*gradient*/) {});
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      unpack(lanes_.front().gradients[i], outputs[i], {0, outputs[i].rows});
+    }
+    return loss;
+  }
+
+  void read(Slot slot, Index parameter, const Output& output) override {
+    unpack(matrix(slot, parameter), output, {0, output.rows});
+  }
+
+  void write(Slot slot, Index parameter, const DenseView& source) override {
+    gather(source, {0, source.rows}, {0, source.cols}, matrix(slot, parameter));
+  }
+
+ private:
+  static constexpr Index kWidth = kPanelWidth<T>;
+
+  struct Lane {
+    Lane(const Model<T>& model, Index capacity) : pass(model, capacity) {}
+
+    Pass<T> pass;
+    std::vector<PanelMatrix<T>> gradients;
+    double loss = 0;
+  };
+
+  PanelMatrix<T>& matrix(Slot slot, Index index) {
+    Parameter<T>& parameter = model_.parameters[index];
+    if (slot == Slot::value) return parameter.value;
+    return slot == Slot::velocity ? parameter.velocity : parameter.energy;
+  }
+
+  // Successive blocks cover the same rows, whose activations then stay in the second-level cache.
+  void add_blocks(Index parameter) {
+    constexpr Index kTallestBlock = 256;
+    const PanelMatrix<T>& value = model_.parameters[parameter].value;
+    const Index step =
+        round_up(ceil_div(value.rows(), ceil_div(value.rows(), kTallestBlock)), kWidth);
+    for (Index part = 0; part * step < value.rows(); ++part) {
+      for (Index panel = 0; panel < value.panels(); ++panel) {
+        blocks_.push_back(
+            {parameter, nth_block(part, step, value.rows()), value.panel_cols(panel)});
+      }
+    }
+  }
+
+  void allocate_gradients() {
+    for (Lane& lane : lanes_) {
+      if (!lane.gradients.empty()) continue;
+      for (const Parameter<T>& parameter : model_.parameters) {
+        lane.gradients.emplace_back(parameter.value.rows(), parameter.value.cols());
+      }
+    }
+  }
+
+  // Calls body on every square of every trained parameter.
+  template <class Body>
+  void for_squares(Team& team, Index work_per_weight, const Body& body) const {
+    team.run(std::ssize(blocks_), work_per_row_ * work_per_weight, [&](Index task, int /*thread*/) {
+      const ParameterBlock& block = blocks_[task];
+      for (Index row = block.rows.begin; row < block.rows.end; row += kWidth) {
+        body(ParameterBlock{
+            block.parameter, {row, std::min(row + kWidth, block.rows.end)}, block.cols});
+      }
+    });
+  }
+
+  // The optimizer spends each square of the gradient as soon as it exists, so none is stored.
+  double fused_step(const Examples& examples, RowSelection batch, RandomField random,
+                    const Update<T>& update, Team& team) {
+    Pass<T>& pass = lanes_.front().pass;
+    const double loss =
+        pass.run(examples, {batch, 1.0 / static_cast<double>(batch.size()), random}, team);
+    for_squares(team, batch.size() + kUpdateWork, [&](const ParameterBlock& block) {
+      Parameter<T>& parameter = model_.parameters[block.parameter];
+      Square<T> gradient;
+      update.prefetch(parameter, block);
+      pass.gradient(block, gradient.data(), Write::replace);
+      penalty_.add_gradient(parameter, block, gradient.data());
+      update.apply(parameter, block, gradient.data());
+    });
+    return loss;
+  }
+
+  double chunked_step(const Examples& examples, RowSelection batch, RandomField random,
+                      const Update<T>& update, Team& team) {
+    return accumulate(examples, batch, random, team,
+                      [&](const ParameterBlock& block, const T* gradient) {
+                        update.apply(model_.parameters[block.parameter], block, gradient);
+                      });
+  }
+
+  static T* gradient_of(Lane& lane, const ParameterBlock& block) {
+    return lane.gradients[block.parameter].at(block.rows.begin, block.cols.begin);
+  }
+
+  // Sums the batch's gradient into the first lane, and calls spend on each finished square.
+  template <class Spend>
+  double accumulate(const Examples& examples, RowSelection batch, RandomField random, Team& team,
+                    const Spend& spend) {
+    const Index chunks = ceil_div(batch.size(), plan_.chunk_rows);
+    const Index lanes = std::min(plan_.lanes, chunks);
+    const auto run_lane = [&](Index index, Team& crew, int thread) {
+      Lane& lane = lanes_[index];
+      const Range share = nth_share(index, lanes, chunks);
+      lane.loss = 0;
+      for (Index chunk = share.begin; chunk < share.end; ++chunk) {
+        const RowSelection rows = batch.slice(nth_block(chunk, plan_.chunk_rows, batch.size()));
+        lane.loss += lane.pass.run(
+            examples, {rows, 1.0 / static_cast<double>(batch.size()), random.split(chunk)}, crew);
+        for_squares(crew, rows.size(), [&](const ParameterBlock& block) {
+          lane.pass.gradient(block, gradient_of(lane, block),
+                             chunk == share.begin ? Write::replace : Write::add);
+        });
+        team.checkpoint(thread);
+      }
+    };
+    if (lanes == 1) {
+      run_lane(0, team, 0);
+    } else {
+      team.run(lanes, 3 * batch.size() * work_per_row_, [&](Index lane, int thread) {
+        Team alone;
+        run_lane(lane, alone, thread);
+      });
+    }
+    for_squares(team, kUpdateWork + 4 * lanes, [&](const ParameterBlock& block) {
+      T* total = gradient_of(lanes_.front(), block);
+      for (Index lane = 1; lane < lanes; ++lane) {
+        const T* part = gradient_of(lanes_[lane], block);
+        for (Index i = 0; i < block.rows.size() * kWidth; ++i) total[i] += part[i];
+      }
+      penalty_.add_gradient(model_.parameters[block.parameter], block, total);
+      spend(block, total);
+    });
+    double loss = 0;
+    for (Index lane = 0; lane < lanes; ++lane) loss += lanes_[lane].loss;
+    return loss;
+  }
+
+  // Updating a weight costs about as much as this many multiply-adds in a product.
+  static constexpr Index kUpdateWork = 16;
+
+  Model<T> model_;
+  Index work_per_row_;
+  Plan plan_;
+  Penalty<T> penalty_;
+  std::vector<ParameterBlock> blocks_;
+  std::deque<Lane> lanes_;  // a Pass points into itself, so lanes must not move
+};
+
+}  // namespace
+
+std::unique_ptr<Trainer> Trainer::create(const Network& network, const TrainingSettings& settings) {
+  return with_float_type(settings.precision, [&]<class T>(T /*type*/) -> std::unique_ptr<Trainer> {
+    return std::make_unique<PanelTrainer<T>>(network, settings);
+  });
+}
+
+}  // namespace eigencoder

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <chrono>
+#include <memory>
+
+#include "runtime/index.hpp"
+
+namespace eigencoder {
+
+// What a caller grants one operation.
+struct Resources {
+  int threads = 1;
+  // Called now and then on the calling thread; it cancels the operation by throwing.
+  void (*check_interrupt)() = nullptr;
+};
+
+struct TeamState;
+
+// The calling thread plus workers borrowed from the process's pool. Workers join at the first
+// parallel loop, spin between loops, and go back to sleep when the team is destroyed.
+class Team {
+ public:
+  explicit Team(Resources resources = {}) : resources_(resources) {}
+  Team(const Team&) = delete;
+  Team& operator=(const Team&) = delete;
+  ~Team();
+
+  [[nodiscard]] int size() const { return resources_.threads; }
+
+  // Calls body(task, thread) for every task in [0, tasks). `work` estimates the loop's
+  // multiply-adds: a small loop costs less than handing it over.
+  template <class Body>
+  void run(Index tasks, Index work, const Body& body) {
+    if (work < kSmallestSharedWork) {
+      for (Index task = 0; task < tasks; ++task) body(task, 0);
+      return;
+    }
+    share(tasks, &body, [](const void* erased, Index task, int thread) {
+      (*static_cast<const Body*>(erased))(task, thread);
+    });
+  }
+
+  // Throws if the operation is cancelled. Long tasks call it with their thread number.
+  void checkpoint(int thread = 0);
+
+  using Invoke = void (*)(const void*, Index, int);
+
+ private:
+  static constexpr Index kSmallestSharedWork = 100'000;
+
+  void share(Index tasks, const void* body, Invoke invoke);
+
+  Resources resources_;
+  std::shared_ptr<TeamState> state_;
+  std::chrono::steady_clock::time_point next_check_;
+};
+
+// Waking a worker takes tens of microseconds, so a short operation keeps to the calling thread.
+inline Resources resources_for(Index work, Resources granted) {
+  constexpr Index kWorkPerThread = 1'500'000;
+  if (work / kWorkPerThread < granted.threads) {
+    granted.threads = work < kWorkPerThread ? 1 : static_cast<int>(work / kWorkPerThread);
+  }
+  return granted;
+}
+
+}  // namespace eigencoder

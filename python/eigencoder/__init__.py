@@ -1,0 +1,59 @@
+"""Autoencoders, denoising, layer-wise pretraining and PCA on a C++ core."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from . import _native  # noqa: F401  (a broken build or EIGENCODER_ISA fails here, not later)
+
+if TYPE_CHECKING:
+    from . import linalg
+    from . import plot as plot
+    from ._config import show_config
+    from ._files import load
+    from ._onnx import to_onnx
+    from .anomaly import AnomalyDetector
+    from .autoencoder import Autoencoder, DenoisingAutoencoder
+    from .pca import PCA, LinearAutoencoder
+    from .supervised import DeepClassifier, DeepRegressor
+
+__version__ = "0.1.0"
+__all__ = [
+    "PCA",
+    "AnomalyDetector",
+    "Autoencoder",
+    "DeepClassifier",
+    "DeepRegressor",
+    "DenoisingAutoencoder",
+    "LinearAutoencoder",
+    "linalg",
+    "load",
+    "show_config",
+    "to_onnx",
+]
+
+# Each topic is imported when it is first used.
+_HOMES = {
+    "AnomalyDetector": "anomaly",
+    "Autoencoder": "autoencoder",
+    "DeepClassifier": "supervised",
+    "DeepRegressor": "supervised",
+    "DenoisingAutoencoder": "autoencoder",
+    "LinearAutoencoder": "pca",
+    "PCA": "pca",
+    "load": "_files",
+    "show_config": "_config",
+    "to_onnx": "_onnx",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("linalg", "plot"):
+        return importlib.import_module(f".{name}", __name__)
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "plot", "__version__"]

@@ -1,0 +1,48 @@
+"""Chooses a backend, and moves arrays between host and device."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from .cpp import CppBackend
+from .spec import Array, Backend, Matrix
+
+BACKENDS = ("auto", "cpp", "numpy", "cupy")
+_DEFAULT = CppBackend(None)
+
+
+def on_device(array: Any) -> bool:
+    cupy = sys.modules.get("cupy")
+    return cupy is not None and isinstance(array, cupy.ndarray)
+
+
+def namespace_of(array: Matrix) -> Any:
+    return sys.modules["cupy"] if on_device(array) else np
+
+
+def to_host(array: Any) -> Any:
+    return array.get() if on_device(array) else array
+
+
+def beside(reference: Matrix, array: Array) -> Matrix:
+    """``array`` in the memory where ``reference`` lives."""
+    return namespace_of(reference).asarray(array)
+
+
+def choose_backend(name: str, n_threads: int | None, X: Matrix) -> Backend:
+    if type(X) is not np.ndarray and on_device(X):
+        if name not in ("auto", "cupy"):
+            raise ValueError(
+                f"backend={name!r} cannot read a device array. Use backend='cupy', or copy the "
+                "data to the host with X.get()."
+            )
+        name = "cupy"
+    if name in ("auto", "cpp"):
+        return _DEFAULT if n_threads is None else CppBackend(n_threads)
+    from .array import ArrayBackend
+    from .device import Gpu, Host
+
+    if name not in BACKENDS:
+        raise ValueError(f"backend must be one of {BACKENDS}; got {name!r}.")
+    return ArrayBackend(Host() if name == "numpy" else Gpu())

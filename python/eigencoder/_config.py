@@ -1,0 +1,25 @@
+"""Reports how the library is set up on this machine."""
+
+from . import __version__
+from ._backends.device import Gpu
+from ._machine import default_threads
+from ._native import INSTRUCTION_SET, SUPPORTED, core
+
+
+def _describe_gpu() -> str:
+    try:
+        cupy = Gpu().xp
+    except RuntimeError as error:
+        return f"none ({error.__cause__})"
+    name = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())["name"]
+    return f"{name.decode()} (CuPy {cupy.__version__})"
+
+
+def show_config() -> None:
+    """Print the version, the instruction set in use, Eigen's version, the threads and the GPU."""
+    print(f"eigencoder:      {__version__}")
+    print(f"instruction set: {INSTRUCTION_SET} (this CPU runs {', '.join(SUPPORTED)})")
+    print("bfloat16:        not native; precision='bfloat16' computes in float32")
+    print(f"Eigen:           {core.eigen_version()}")
+    print(f"threads:         {default_threads()}")
+    print(f"GPU:             {_describe_gpu()}")

@@ -1,0 +1,121 @@
+"""Turns what users pass into matrices that a backend reads, without a copy where it can."""
+
+import sys
+from typing import Any, NoReturn
+
+import numpy as np
+import scipy.sparse
+from sklearn.utils import check_array
+
+from ._backends import on_device, to_host
+from ._backends.spec import Array, Matrix
+
+READABLE = frozenset(map(np.dtype, ("f4", "f8", "u1", "?", "i1", "u2", "i2", "i4", "i8")))
+FLOAT32 = np.dtype(np.float32)
+
+
+def is_dask(X: Any) -> bool:
+    module = sys.modules.get("dask.array")
+    return module is not None and isinstance(X, module.Array)
+
+
+def _is_instance(X: Any, module: str, name: str) -> bool:
+    return module in sys.modules and isinstance(X, getattr(sys.modules[module], name))
+
+
+def _refuse_column(name: str, column: Any, dtype: Any) -> NoReturn:
+    raise ValueError(
+        f"Column {column!r} of {name} has type {dtype}, which is not numeric. "
+        "Drop it, or encode it as numbers."
+    )
+
+
+def _from_pandas(frame: Any, name: str) -> Array:
+    from pandas.api.types import infer_dtype
+
+    dtypes = list(frame.dtypes)
+    if len(set(dtypes)) == 1 and dtypes[0] in READABLE:
+        return frame.to_numpy()
+    numeric = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
+    for place, dtype in enumerate(dtypes):
+        if dtype.kind not in "biuf" and infer_dtype(frame.iloc[:, place].to_numpy()) not in numeric:
+            _refuse_column(name, frame.columns[place], dtype)
+    single = all(getattr(dtype, "numpy_dtype", dtype) == FLOAT32 for dtype in dtypes)
+    result = np.empty(frame.shape, np.float32 if single else np.float64, order="F")
+    for place in range(len(dtypes)):
+        column = frame.iloc[:, place]
+        if column.dtype.kind not in "biuf":
+            column = column.astype(object)
+        result[:, place] = column.to_numpy(result.dtype, na_value=np.nan)
+    return result
+
+
+def _from_polars(frame: Any, name: str) -> Array:
+    polars = sys.modules["polars"]
+    for column, dtype in frame.schema.items():
+        if not (dtype.is_numeric() or dtype in (polars.Boolean, polars.Null)):
+            _refuse_column(name, column, dtype)
+    single = all(dtype == polars.Float32 for dtype in frame.dtypes)
+    return (frame if single else frame.cast(polars.Float64)).to_numpy()
+
+
+def as_matrix(X: Any, name: str = "X") -> Matrix:
+    """A 2-D array of a readable type, a canonical CSR array, or a device or Dask array.
+
+    Values are checked later, in the pass that reads them anyway.
+    """
+    if on_device(X) or is_dask(X):
+        if X.ndim != 2 or 0 in X.shape or X.dtype.kind not in "biuf":
+            raise ValueError(
+                f"{name} must be a non-empty 2D array of real numbers; got shape {X.shape} "
+                f"and type {X.dtype}."
+            )
+        return X
+    if _is_instance(X, "pandas", "DataFrame"):
+        X = _from_pandas(X, name)
+    elif _is_instance(X, "polars", "DataFrame"):
+        X = _from_polars(X, name)
+    elif np.ma.isMaskedArray(X):
+        X = X.astype(X.dtype if X.dtype == FLOAT32 else np.float64).filled(np.nan)
+    elif isinstance(X, np.ndarray):
+        X = np.asarray(X)
+    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype in READABLE:
+        return X
+    X = check_array(X, accept_sparse="csr", ensure_all_finite=False, input_name=name)
+    if scipy.sparse.issparse(X):
+        X = scipy.sparse.csr_array(X)
+        X.check_format(full_check=True)
+        if not X.has_canonical_format:
+            X = X.copy()
+            X.sum_duplicates()
+        return X
+    if X.dtype.kind in "mM":
+        _refuse_column(name, 0, X.dtype)
+    if X.dtype in READABLE:
+        return X
+    native = X.dtype.newbyteorder("=")
+    return X.astype(native if native in READABLE else np.float64)
+
+
+def as_weights(sample_weight: Any, rows: int) -> Array | None:
+    if sample_weight is None:
+        return None
+    weights = np.array(to_host(sample_weight), np.float64)
+    if weights.ndim == 0:
+        weights = np.full(rows, weights)
+    if weights.shape != (rows,):
+        raise ValueError(f"sample_weight has shape {weights.shape}; expected ({rows},).")
+    if not np.isfinite(weights).all() or weights.min() < 0:
+        raise ValueError("sample_weight must be finite and not negative.")
+    if not weights.any():
+        raise ValueError(
+            "sample_weight is zero for all rows: at least one weight must be non-zero."
+        )
+    return weights
+
+
+def take_rows(X: Matrix, rows: Array | slice) -> Array:
+    """Some rows, as a dense array on the host."""
+    if on_device(X) and not isinstance(rows, slice):
+        rows = sys.modules["cupy"].asarray(rows)
+    return X[rows].toarray() if scipy.sparse.issparse(X) else to_host(X[rows])

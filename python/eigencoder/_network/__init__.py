@@ -1,0 +1,1 @@
+"""How networks are set up and trained, written once above the backend seam."""

@@ -1,0 +1,1 @@
+"""The solvers behind PCA and the linear autoencoder, written once above the backend seam."""

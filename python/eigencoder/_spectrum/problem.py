@@ -1,0 +1,101 @@
+"""What a solver is asked, and what it answers."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from .._backends.spec import Array, Backend
+from .scatter import Pairs, Scatter, leading_pairs, refined_pairs
+
+
+class NotFinite(ArithmeticError):
+    """A pass over the data did not come out finite. The estimator finds the column."""
+
+
+class Request(NamedTuple):
+    # The number of components, or a rule that picks it from leading eigenvalues and their total.
+    count: int | Callable[[Array, float], int]
+    centre: bool
+    standardize: bool
+    single: bool  # the input is float32
+    whole_spectrum: bool = False  # the rule needs every eigenvalue
+
+    @property
+    def tolerance(self) -> float:
+        """The promised relative accuracy of each variance."""
+        return 1e-4 if self.single else 1e-8
+
+    def chosen(self, values: Array, total: float) -> int:
+        """More than ``len(values)`` if a rule needs more of them."""
+        return self.count(values, total) if callable(self.count) else self.count
+
+
+class Columns(NamedTuple):
+    rows: int  # of positive weight
+    weight: float
+    mean: Array  # zero without centring
+    squares: Array  # about the mean
+
+    @property
+    def degrees_of_freedom(self) -> float:
+        """Weights count as repeats; weights that average less than one, as shares."""
+        return self.weight - min(1.0, self.weight / self.rows)
+
+    def factor(self, request: Request) -> Array | None:
+        if not request.standardize:
+            return None
+        return np.sqrt(self.weight / np.where(self.squares > 0, self.squares, self.weight))
+
+
+class Spectrum(NamedTuple):
+    columns: Columns
+    pairs: Pairs  # sums of squares along the chosen axes
+    remainder: float  # the sum of squares outside them
+
+
+class Solution(NamedTuple):
+    pairs: Pairs
+    remainder: float
+    trusted: bool  # the matrix alone was enough
+
+
+def solve_scatter(
+    backend: Backend,
+    scatter: Scatter,
+    request: Request,
+    rank: int,
+    measure: Callable[[Array], Array] | None,
+) -> Solution | None:
+    """The chosen pairs and the remainder; None if they are in doubt and there is no ``measure``.
+
+    Eigenvalues after the first ``rank`` are known to be zero.
+    """
+    size, tolerance = len(scatter.matrix), request.tolerance
+    total = float(scatter.matrix.trace())
+    wanted = size if callable(request.count) else min(request.count, size)
+    pairs = leading_pairs(backend, scatter.matrix, wanted, tolerance)
+    count = min(request.chosen(pairs.values, total), size)
+    checked = rank if request.whole_spectrum else min(count, rank)
+    values = pairs.values[:checked]
+    errors = scatter.errors(backend, Pairs(values, pairs.vectors[:checked]), tolerance)
+    trusted = (errors <= tolerance * values).all()
+    if count >= rank:
+        remainder = 0.0
+    elif len(pairs.values) == size and not scatter.rounding > 1e-10:
+        remainder = float(pairs.values[count:rank].sum())
+        rest = Pairs(pairs.values[count:rank], pairs.vectors[count:rank])
+        trusted &= scatter.errors(backend, rest, tolerance).sum() <= tolerance * remainder
+    else:
+        remainder = total - float(pairs.values[:count].sum())
+        diagonal = scatter.rounded.diagonal()
+        trusted &= scatter.rounding * np.hypot.reduce(diagonal) <= tolerance * remainder
+    if not trusted:
+        if measure is None:
+            return None
+        pairs = refined_pairs(backend, scatter, pairs, measure, tolerance)
+        count = min(request.chosen(pairs.values, total), size)
+        remainder = max(0.0, float(pairs.values[count:rank].sum()))
+    values = np.maximum(pairs.values[:count], 0)
+    values[rank:] = 0
+    return Solution(Pairs(values, pairs.vectors[:count]), remainder, bool(trusted))

@@ -1,0 +1,267 @@
+"""What PCA and the linear autoencoder share: fitting a subspace, and projecting on it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import scipy.sparse
+from sklearn.exceptions import NotFittedError
+
+from ._backends.spec import Affine, Array, Matrix, Network, Operand
+from ._base import Encoder, Shapes, row_wise, transaction
+from ._inputs import FLOAT32, as_weights, is_dask
+from ._parameters import ANYTHING, is_integer, number, parameter
+from ._spectrum import routes
+from ._spectrum.problem import Columns, NotFinite, Request, Spectrum
+from ._spectrum.routes import DECODE, ENCODE
+from ._spectrum.selection import by_evidence, by_variance_fraction
+from ._spectrum.sparse import CentredSparse
+from ._spectrum.summary import Summary, merge, summarize
+
+_FRACTION = number(0, 1, exclusive=True)
+
+
+def _with_fixed_signs(axes: Array, tolerance: float) -> Array:
+    """Makes each axis's largest entry positive. Near-ties go to the lowest index."""
+    sizes = np.abs(axes)
+    leaders = (sizes >= np.maximum.reduce(sizes, 1, keepdims=True) * (1 - tolerance)).argmax(1)
+    signs = np.sign(axes[np.arange(len(axes)), leaders])
+    return np.multiply(axes, signs[:, None], order="C")
+
+
+@dataclass(eq=False, repr=False)
+class Subspace(Encoder):
+    n_components: int | float | str | None = parameter(None, ANYTHING, positional=True)
+
+    _centre: ClassVar[bool]
+    # Set by _describe. partial_fit drops them, and the next use solves for them again.
+    _solved_names: ClassVar[tuple[str, ...]] = (
+        "components_",
+        "n_components_",
+        "_scaling_",
+        "_columns_",
+        "_remainder_",
+        "_squares_",
+    )
+
+    @transaction(fresh=True)
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Find the axes.
+
+        Parameters
+        ----------
+        X : array, DataFrame, sparse matrix or Dask array of shape (n_samples, n_features)
+        y : ignored
+        sample_weight : array of shape (n_samples,), optional
+            A weight of 3 counts a row three times.
+        """
+        X = self._first_input(X)
+        self._single_ = X.dtype == FLOAT32
+        if is_dask(X):
+            self._absorb(X, sample_weight)
+            self._solve_summary()
+            return self
+        weights = as_weights(sample_weight, X.shape[0])
+        if weights is None:
+            request = self._request(X.shape[0], X.shape[0])
+        else:
+            request = self._request(int(np.count_nonzero(weights)), weights.sum())
+        try:
+            spectrum, self._summary_ = routes.solve(self._backend(X), X, weights, request)
+        except NotFinite:
+            self._refuse(X)
+        self._adopt(spectrum, request)
+        return self
+
+    @transaction(fresh=False)
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Add a batch of any size. The result equals one ``fit`` on all rows so far.
+
+        The axes are solved for when they are next used, not once per batch.
+        """
+        if self.__sklearn_is_fitted__():
+            X = self._input(X)
+            self._summary_ = self._summary_ or self._summary_of_axes()
+            self._single_ = self._single_ and X.dtype == FLOAT32
+        else:
+            X = self._first_input(X)
+            self._single_ = X.dtype == FLOAT32
+        self._absorb(X, sample_weight)
+        for name in self._solved_names:
+            self.__dict__.pop(name, None)
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self._solved_names and self.__dict__.get("_summary_") is not None:
+            self._solve_summary()
+            return self.__dict__[name]
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def _request(self, rows: int | None, weight: float = 0) -> Request:
+        """``rows`` is None while more may come."""
+        cols, wanted = self.n_features_in_, self.n_components
+        most = cols if rows is None else min(rows, cols)
+        if self._centre and rows == 1:
+            raise ValueError("Variances need at least 2 rows; got 1 sample (n_samples=1).")
+        count: int | Callable[[Array, float], int]
+        if wanted is None:
+            count = most
+        elif is_integer(wanted) and 1 <= int(wanted) <= most:
+            count = int(wanted)
+        elif _FRACTION.accepts(wanted):
+            count = partial(by_variance_fraction, float(wanted), most)
+        elif isinstance(wanted, str) and wanted == "mle" and most == cols:
+            count = partial(by_evidence, weight)
+        else:
+            raise ValueError(
+                f"n_components={wanted!r} must be an integer between 1 and "
+                f"min(n_samples, n_features)={most}, a fraction between 0 and 1, None, or 'mle' "
+                f"(which needs n_samples >= n_features); n_samples={rows}, n_features={cols}."
+            )
+        standardize = self.__dict__.get("standardize", False)
+        return Request(count, self._centre, standardize, self._single_, wanted == "mle")
+
+    def _absorb(self, X: Matrix, sample_weight: Any) -> None:
+        request, backend = self._request(None), self._backend(X)
+        if is_dask(X):
+            from ._cluster.subspace import summarize_chunks
+
+            summary = summarize_chunks(self, X, sample_weight, request)
+        else:
+            summary = self._summarize(X, as_weights(sample_weight, X.shape[0]), request)
+        earlier = self.__dict__.get("_summary_")
+        self._summary_ = summary if earlier is None else merge(backend, earlier, summary, request)
+
+    def _summarize(self, X: Matrix, weights: Array | None, request: Request) -> Summary:
+        try:
+            return summarize(self._backend(X), X, weights, request)
+        except NotFinite:
+            self._refuse(X)
+
+    def _solve_summary(self) -> None:
+        summary = self._summary_
+        assert summary is not None
+        try:
+            request = self._request(summary.rows, summary.weight)
+        except ValueError as error:
+            raise NotFittedError(f"Too few rows so far. {error}") from None
+        self._adopt(routes.solve_summary(self._backend(summary.origin), summary, request), request)
+
+    def _summary_of_axes(self) -> Summary:
+        """Axes that leave nothing out are a summary themselves."""
+        if self._remainder_ > 0:
+            raise ValueError(
+                "partial_fit cannot go on from this fit, which kept only the leading components. "
+                "Start from a new estimator and pass every batch to partial_fit."
+            )
+        rows, weight, mean, _ = self._columns_
+        block = self.components_ * np.sqrt(self._squares_)[:, None]
+        if self._scaling_.factor is not None:
+            block /= self._scaling_.factor
+        return Summary(rows, weight, mean, np.zeros_like(mean), None, (block,))
+
+    def _adopt(self, spectrum: Spectrum, request: Request) -> None:
+        columns, (squares, axes), remainder = spectrum
+        factor = columns.factor(request)
+        spread = columns.squares if factor is None else columns.squares * factor**2
+        total = float(np.add.reduce(spread))
+        if request.single and total > 1e38 * columns.weight:
+            raise ValueError(
+                "The variances overflow float32. Rescale the data, or convert it to float64."
+            )
+        # What is no larger than the rounding of the columns it is made of is no variance at all.
+        resolution = 2.3e-13 if request.single else 1e-27
+        if squares[-1] <= resolution * total:
+            squares = np.where(
+                squares > resolution * (axes * axes * spread).sum(axis=1), squares, 0
+            )
+            order = np.argsort(-squares, kind="stable")
+            squares, axes = squares[order], axes[order]
+        dtype = np.float32 if request.single else np.float64
+        self.components_ = _with_fixed_signs(axes, request.tolerance).astype(dtype, copy=False)
+        self.n_components_ = len(axes)
+        self._scaling_ = Affine(columns.mean if request.centre else None, factor)
+        self._columns_: Columns = columns
+        self._squares_ = squares
+        self._remainder_ = remainder
+        self._describe(spread, total)
+
+    def _describe(self, spread: Array, total: float) -> None:
+        """Sets the public attributes. ``spread`` is each scaled column's sum of squares."""
+        raise NotImplementedError
+
+    def _expected_shapes(self) -> Shapes:
+        cols, summary = self.n_features_in_, self._summary_
+        shapes: Shapes = {}
+        if summary is not None:
+            shapes |= {"origin": (summary.origin, (cols,)), "offset": (summary.offset, (cols,))}
+            shapes["scatter"] = summary.scatter, (cols, cols)
+            shapes |= {f"block {i}": (b, (len(b), cols)) for i, b in enumerate(summary.blocks)}
+        if summary is None or "components_" in self.__dict__:
+            count = self.n_components_
+            shapes["components_"] = self.components_, (count, cols)
+            shapes["squares"] = self._squares_, (count,)
+            per_column = (*self._scaling_, self._columns_.mean, self._columns_.squares)
+            shapes |= {f"column statistic {i}": (a, (cols,)) for i, a in enumerate(per_column)}
+        return shapes
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_components_
+
+    def _encoding_axes(self) -> Array:
+        return self.components_
+
+    def _decoding_axes(self) -> Array:
+        return self.components_
+
+    def _project(self, X: Matrix, axes: Array) -> Matrix:
+        single = X.dtype == FLOAT32
+        if type(X) is np.ndarray or not scipy.sparse.issparse(X):
+            return self._forward(Network([axes], [], ENCODE), X, self._scaling_, single, False)
+        if not np.isfinite(X.data).all():
+            self._refuse(X)
+        codes = CentredSparse(self._backend(X), Operand(X, self._scaling_)).times(
+            axes.T.astype(float)
+        )
+        return codes.astype(np.float32) if single else codes
+
+    def _transform(self, X: Any) -> Matrix:
+        return self._project(self._input(X), self._encoding_axes())
+
+    @row_wise
+    def inverse_transform(self, X: Any) -> Matrix:
+        """Map codes back to the data's columns and units."""
+        self._require_fitted()
+        codes = self._codes_input(X, self.n_components_)
+        network = Network([self._decoding_axes()], [], DECODE)
+        return self._forward(
+            network, codes, Affine(), codes.dtype == FLOAT32, False, self._scaling_.inverse()
+        )
+
+    @row_wise
+    def reconstruct(self, X: Any) -> Matrix:
+        """The nearest point in the subspace to each row, in the data's units."""
+        X = self._input(X)
+        return self._forward(
+            self._autoencoder(),
+            X,
+            self._scaling_,
+            X.dtype == FLOAT32,
+            False,
+            self._scaling_.inverse(),
+        )
+
+    @row_wise
+    def reconstruction_error(self, X: Any) -> Matrix:
+        """Each row's sum of squared differences from its reconstruction, in the data's units."""
+        X = self._input(X)
+        units = self._scaling_.inverse().factor
+        return self._squared_errors(
+            self._autoencoder(), X, self._scaling_, X.dtype == FLOAT32, False, units
+        )
+
+    def _autoencoder(self) -> Network:
+        return Network([self.components_], [], ENCODE + DECODE)

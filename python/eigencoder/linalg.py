@@ -1,0 +1,94 @@
+"""Symmetric eigendecomposition."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from ._backends import beside, choose_backend, on_device
+from ._backends.spec import Array, Backend, Matrix, Operand
+from ._columns import ColumnStats
+from ._inputs import FLOAT32, as_matrix
+from ._parameters import NONE, integer, is_integer
+from ._spectrum.krylov import iterated_pairs
+from ._spectrum.scatter import Pairs
+
+__all__ = ["eigh"]
+
+
+def _require_symmetric(backend: Backend, A: Matrix) -> None:
+    """Compares A @ x with A.T @ x for one x, which is far cheaper than a transpose."""
+    probe = np.cos(np.arange(len(A), dtype=np.float64) ** 2 + 0.5)[:, None]
+    m = Operand(A, single=A.dtype == FLOAT32)
+    forward, backward = backend.product(m, probe), backend.transposed_product(m, probe)
+    size = np.abs(forward).max()
+    if not np.isfinite(size):
+        ColumnStats.of(backend, A).refuse("A", None, False)
+    if np.abs(forward - backward).max() > (1e-3 if m.single else 1e-6) * size:
+        raise ValueError("A is not symmetric. If that is only noise, pass (A + A.T) / 2.")
+
+
+def _iterate(backend: Backend, A: Matrix, k: int) -> Pairs | None:
+    """Gives up after a third of the time that a direct solution would take."""
+    width, budget = 8, len(A) / 8
+    if budget < 4 * k + 12 * width:
+        return None
+    tolerance = 1e-6 if A.dtype == FLOAT32 else 1e-13
+
+    def converged(values: Array, residuals: Array) -> bool:
+        return bool(residuals.max() <= tolerance * np.abs(values).max())
+
+    apply = partial(backend.product, Operand(A))
+    return iterated_pairs(backend, apply, len(A), k, width, converged, budget)
+
+
+def eigh(
+    A: Any, k: int | None = None, *, backend: str = "auto", n_threads: int | None = None
+) -> tuple[Matrix, Matrix]:
+    """Eigenvalues and eigenvectors of a real symmetric matrix.
+
+    Parameters
+    ----------
+    A : array of shape (n, n)
+    k : int, optional
+        Return only the k largest eigenvalues (the most positive, not the largest in size).
+    backend, n_threads
+        See the common parameters.
+
+    Returns
+    -------
+    values : array of shape (k,), ascending
+    vectors : array of shape (n, k), one orthonormal column per value
+
+    Raises
+    ------
+    numpy.linalg.LinAlgError
+        If the computation does not converge.
+
+    Examples
+    --------
+    >>> from eigencoder.linalg import eigh
+    >>> eigh([[2, 1], [1, 2]], k=1)[0].round(6)
+    array([3.])
+    """
+    A = as_matrix(A.toarray() if scipy.sparse.issparse(A) else A, "A")
+    size = A.shape[0]
+    if A.shape != (size, size):
+        raise ValueError(f"A must be square; got shape {A.shape}.")
+    if not (k is None or (is_integer(k) and 1 <= k <= size)):
+        raise ValueError(f"k must be None or an integer between 1 and {size}; got {k!r}.")
+    (NONE | integer(1)).check("n_threads", n_threads)
+    dtype = np.float32 if A.dtype == FLOAT32 else np.float64
+    A = A.astype(dtype, copy=False)
+    if A.flags.f_contiguous:
+        A = A.T
+    solver = choose_backend(backend, n_threads, A)
+    _require_symmetric(solver, A)
+    pairs = None if k is None else _iterate(solver, A, int(k))
+    if pairs is None:
+        values, vectors = solver.eigh(A, int(k or size))
+    else:
+        values, vectors = pairs.values[::-1], pairs.vectors[::-1]
+    values, vectors = np.ascontiguousarray(values, dtype), vectors.astype(dtype, copy=False).T
+    return (beside(A, values), beside(A, vectors)) if on_device(A) else (values, vectors)

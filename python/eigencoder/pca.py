@@ -1,0 +1,223 @@
+"""Principal component analysis and the linear autoencoder."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ._backends import beside, namespace_of
+from ._backends.spec import Array, Matrix
+from ._base import Shapes, row_wise
+from ._inputs import FLOAT32
+from ._parameters import AUTO, FLAG, RANDOM_STATE, integer, number, one_of, parameter
+from ._subspace import Subspace
+
+__all__ = ["PCA", "LinearAutoencoder"]
+
+
+@dataclass(eq=False, repr=False)
+class PCA(Subspace):
+    """Principal component analysis, accurate on every shape of data.
+
+    A drop-in replacement for scikit-learn's. The solver is chosen by the data's shape, estimates
+    its own error, and takes a more accurate route when it has to.
+
+    Parameters
+    ----------
+    n_components : int, float, "mle" or None, default=None
+        A count, a fraction of the variance to explain, Minka's estimate, or all.
+    whiten : bool, default=False
+        Give the codes unit variance. Codes of directions without variance are zero.
+    standardize : bool, default=False
+        Divide each column by its standard deviation first.
+    copy, svd_solver, tol, iterated_power, n_oversamples, power_iteration_normalizer, random_state
+        Accepted as in scikit-learn. They do not change the result, and X is never written.
+    backend, n_threads, verbose
+        See the common parameters.
+
+    Attributes
+    ----------
+    components_ : array of shape (n_components_, n_features_in_)
+        Orthonormal axes, each with its largest entry positive.
+    explained_variance_, explained_variance_ratio_, singular_values_ : arrays of (n_components_,)
+    mean_ : array of shape (n_features_in_,)
+    scale_ : array of shape (n_features_in_,), or None without ``standardize``
+    noise_variance_ : float
+        The variance left out, divided by ``n_features_in_ - n_components_``.
+    n_components_, n_samples_ : int
+
+    Examples
+    --------
+    >>> from eigencoder import PCA
+    >>> PCA(2).fit([[3, 0], [-3, 0], [0, 1], [0, -1]]).explained_variance_.round(3)
+    array([6.   , 0.667])
+    """
+
+    whiten: bool = parameter(False, FLAG)
+    standardize: bool = parameter(False, FLAG)
+    copy: bool = parameter(True, FLAG)
+    svd_solver: str = parameter(
+        "auto", one_of("auto", "full", "covariance_eigh", "arpack", "randomized")
+    )
+    tol: float = parameter(0.0, number(0))
+    iterated_power: int | str = parameter("auto", AUTO | integer(0))
+    n_oversamples: int = parameter(10, integer(1))
+    power_iteration_normalizer: str = parameter("auto", one_of("auto", "QR", "LU", "none"))
+    random_state: Any = parameter(None, RANDOM_STATE)
+
+    _centre: ClassVar[bool] = True
+    _solved_names: ClassVar[tuple[str, ...]] = (
+        *Subspace._solved_names,
+        "explained_variance_",
+        "explained_variance_ratio_",
+        "singular_values_",
+        "mean_",
+        "scale_",
+        "noise_variance_",
+        "n_samples_",
+        "_deviations_",
+    )
+
+    def _describe(self, spread: Array, total: float) -> None:
+        dtype, squares, columns = self.components_.dtype, self._squares_, self._columns_
+        freedom = columns.degrees_of_freedom
+        variances = squares / freedom
+        self.explained_variance_ = variances.astype(dtype, copy=False)
+        self.explained_variance_ratio_ = (squares / (total or 1)).astype(dtype, copy=False)
+        self.singular_values_ = np.sqrt(squares).astype(dtype, copy=False)
+        self.mean_ = columns.mean.astype(dtype)
+        factor = self._scaling_.factor
+        self.scale_ = None if factor is None else (1 / factor).astype(dtype)
+        discarded = self.n_features_in_ - self.n_components_
+        self.noise_variance_ = self._remainder_ / freedom / discarded if discarded else 0.0
+        self.n_samples_ = columns.rows
+
+        self._deviations_ = np.sqrt(variances)
+        if squares[-1] < 1e-6 * total:
+            # Columns that cancel down to the rounding of their stored values, offsets included,
+            # leave a real variance that whitening must not blow up.
+            shares = np.square(self.components_, dtype=np.float64)
+            offsets = columns.weight * (columns.mean * (1 if factor is None else factor)) ** 2
+            rounding = float(np.finfo(dtype).eps) ** 2 * (shares * (spread + offsets)).sum(axis=1)
+            self._deviations_[
+                squares < np.minimum(rounding, 1e-6 * (shares * spread).sum(axis=1))
+            ] = 0
+
+    def _expected_shapes(self) -> Shapes:
+        shapes = super()._expected_shapes()
+        if "components_" in shapes:
+            per_axis = "explained_variance_ explained_variance_ratio_ singular_values_ _deviations_"
+            shapes |= {name: (vars(self)[name], (self.n_components_,)) for name in per_axis.split()}
+            shapes |= {
+                name: (vars(self)[name], (self.n_features_in_,)) for name in ("mean_", "scale_")
+            }
+        return shapes
+
+    def _encoding_axes(self) -> Array:
+        if not self.whiten:
+            return self.components_
+        return (
+            self.components_ / np.where(self._deviations_ > 0, self._deviations_, np.inf)[:, None]
+        )
+
+    def _decoding_axes(self) -> Array:
+        return self.components_ * self._deviations_[:, None] if self.whiten else self.components_
+
+    def _density_variances(self) -> tuple[Array, float]:
+        """Along the axes and across them, raised above zero so that a density exists."""
+        variances = self._squares_ / self._columns_.degrees_of_freedom
+        floor = max(variances[0] * float(np.finfo(self.components_.dtype).eps) ** 2, 1e-290)
+        return np.where(variances > 0, variances, floor), self.noise_variance_ or floor
+
+    def _matrix(self, along: Array, across: float, units: Array | None) -> Array:
+        axes = self.components_.astype(np.float64)
+        across = across if self.n_components_ < self.n_features_in_ else 0.0
+        matrix = (axes.T * (along - across)) @ axes
+        matrix[np.diag_indices_from(matrix)] += across
+        if units is not None:
+            matrix *= np.outer(units, units)
+        return matrix.astype(self.components_.dtype, copy=False)
+
+    def get_covariance(self) -> Array:
+        """The covariance matrix of the probabilistic PCA model, in the data's units."""
+        self._require_fitted()
+        variances = self._squares_ / self._columns_.degrees_of_freedom
+        return self._matrix(variances, self.noise_variance_, self._scaling_.inverse().factor)
+
+    def get_precision(self) -> Array:
+        """The inverse of :meth:`get_covariance`, or its pseudo-inverse if it is singular."""
+        self._require_fitted()
+        along, across = self._density_variances()
+        return self._matrix(
+            np.where(self._squares_ > 0, 1 / along, 0),
+            1 / across if self.noise_variance_ else 0.0,
+            self._scaling_.factor,
+        )
+
+    @row_wise
+    def score_samples(self, X: Any) -> Matrix:
+        """Each row's log-density under the probabilistic PCA model."""
+        X = self._input(X)
+        along, across = self._density_variances()
+        discarded = self.n_features_in_ - self.n_components_
+        codes = self._project(X, self.components_).astype(np.float64, copy=False)
+        distances = (codes * codes * beside(X, 1 / along)).sum(axis=1)
+        if discarded:
+            errors = self._squared_errors(
+                self._autoencoder(), X, self._scaling_, X.dtype == FLOAT32, False, None
+            )
+            distances += errors.astype(np.float64) / across
+        log_volume = np.log(2 * np.pi * along).sum() + discarded * np.log(2 * np.pi * across)
+        if self._scaling_.factor is not None:
+            log_volume -= 2 * np.log(self._scaling_.factor).sum()
+        lowest = float(np.finfo(np.float32).min) if X.dtype == FLOAT32 else -np.inf
+        densities = namespace_of(X).maximum(-0.5 * (distances + float(log_volume)), lowest)
+        return densities.astype(np.float32) if X.dtype == FLOAT32 else densities
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean log-density of the rows."""
+        return float(self.score_samples(X).mean(dtype=np.float64))
+
+
+@dataclass(eq=False, repr=False)
+class LinearAutoencoder(Subspace):
+    """The autoencoder h(x) = W Wᵀ x, with no bias and no centring, solved in closed form.
+
+    Parameters
+    ----------
+    n_components : int, float or None, default=None
+        The code size, a fraction of the sum of squares to keep, or all.
+    backend, n_threads, verbose
+        See the common parameters.
+
+    Attributes
+    ----------
+    components_ : array of shape (n_components_, n_features_in_)
+        Wᵀ: the top eigenvectors of XᵀX.
+    eigenvalues_ : array of shape (n_components_,)
+        Their eigenvalues. The mean training error is the sum of the others over the rows.
+
+    Examples
+    --------
+    >>> from eigencoder import LinearAutoencoder
+    >>> LinearAutoencoder(1).fit([[3, 0], [-3, 0], [0, 1]]).eigenvalues_
+    array([18.])
+    """
+
+    _centre: ClassVar[bool] = False
+    _solved_names: ClassVar[tuple[str, ...]] = (*Subspace._solved_names, "eigenvalues_")
+
+    def _describe(self, spread: Array, total: float) -> None:
+        if total > float(np.finfo(self.components_.dtype).max):
+            raise ValueError("The eigenvalues overflow float32. Convert the data to float64.")
+        self.eigenvalues_ = self._squares_.astype(self.components_.dtype)
+
+    def _expected_shapes(self) -> Shapes:
+        shapes = super()._expected_shapes()
+        if "components_" in shapes:
+            shapes["eigenvalues_"] = self.eigenvalues_, (self.n_components_,)
+        return shapes
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """Minus the mean squared reconstruction error."""
+        return -float(self.reconstruction_error(X).mean(dtype=np.float64))

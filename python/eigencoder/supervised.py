@@ -1,0 +1,281 @@
+"""Deep networks for labels and numbers, pretrained layer by layer."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags, check_array, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+
+from ._backends import beside, on_device, to_host
+from ._backends.spec import Affine, Array, Matrix, Settings
+from ._base import Shapes, row_wise, transaction
+from ._columns import ColumnStats
+from ._network.dataset import Dataset, Source
+from ._network.scaling import choose_space
+from ._network.self_training import SelfTraining
+from ._network.supervised import SupervisedNetwork
+from ._network.training import train
+from ._parameters import FLAG, Rule, number, one_of, parameter
+
+__all__ = ["DeepClassifier", "DeepRegressor"]
+
+_WEIGHT_PER_CLASS = Rule(
+    lambda value: isinstance(value, dict) and all(map(number(0).accepts, value.values())),
+    "a dict of weights by label",
+)
+
+
+@dataclass(eq=False, repr=False)
+class DeepClassifier(ClassifierMixin, SupervisedNetwork):
+    """A stack of denoising autoencoders, fine-tuned to predict labels of any type.
+
+    Parameters
+    ----------
+    hidden_layer_sizes : sequence of int, default=(128, 128)
+    encoder : fitted Autoencoder, optional
+        Its encoder and scaling replace the hidden layers and pretraining. It is left unchanged.
+    unlabeled_label : optional
+        The value in y, such as -1, that marks an unlabelled row.
+    class_weight : dict, "balanced" or None, default=None
+    self_training : bool, default=True
+        Go on learning from unlabelled rows while fine-tuning, through the model's own confident
+        predictions.
+    others
+        See the network parameters and the common parameters.
+
+    Attributes
+    ----------
+    classes_ : array of shape (n_classes,)
+    coefs_, intercepts_, loss_curve_, validation_curve_, pretrain_curves_, n_iter_
+        As in :class:`Autoencoder`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from eigencoder import DeepClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> DeepClassifier(random_state=0).fit(X, y).predict(X[:2])
+    array([0, 0])
+    """
+
+    class_weight: Any = parameter(None, one_of(None, "balanced") | _WEIGHT_PER_CLASS)
+    self_training: bool = parameter(True, FLAG)
+
+    @transaction(fresh=True)
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_unlabeled: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+    ) -> Self:
+        """Pretrain on X and ``X_unlabeled`` together, then fine-tune on the labels.
+
+        ``X_val`` and ``y_val`` give ``validation_curve_`` and serve early stopping.
+        """
+        return self._fit(X, y, sample_weight, X_unlabeled, X_val, y_val)
+
+    @transaction(fresh=False)
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Make one pass at a constant rate. The first call needs all the ``classes``."""
+        if classes is None and not self.__sklearn_is_fitted__():
+            raise ValueError("classes must be passed on the first call to partial_fit.")
+        if classes is not None:
+            classes = np.unique(to_host(classes))
+            if self.__sklearn_is_fitted__() and not np.array_equal(classes, self.classes_):
+                raise ValueError(f"classes={classes} is not the same as before: {self.classes_}.")
+        return self._partial_fit(X, y, sample_weight, classes)
+
+    def _as_targets(self, y: Any, rows: int, name: str = "y") -> Array:
+        return column_or_1d(super()._as_targets(y, rows, name), warn=True)
+
+    def _learn_targets(self, y: Array, weights: Array | None, classes: Any) -> None:
+        if y.dtype == object and not all(isinstance(label, str) for label in y):
+            if any(label is None or label != label for label in y):
+                raise ValueError("y contains None or NaN. Mark such rows with unlabeled_label.")
+            if all(isinstance(label, int | np.integer | np.bool_) for label in y):
+                y = np.array(y.tolist())
+        check_classification_targets(check_array(y, ensure_2d=False, dtype=None, input_name="y"))
+        self.classes_: Array = np.unique(y) if classes is None else classes
+        self._class_weights_: Array | None = None
+        if isinstance(self.class_weight, dict):
+            if unknown := set(self.class_weight) - set(self.classes_.tolist()):
+                if set(self.classes_.tolist()) - set(self.class_weight):
+                    raise ValueError(f"class_weight names labels that are not in y: {unknown}.")
+            given = [self.class_weight.get(label, 1) for label in self.classes_.tolist()]
+            self._class_weights_ = np.array(given, np.float64)
+        elif self.class_weight == "balanced":
+            totals = np.bincount(self._encode_targets(y)[:, 0], weights, len(self.classes_))
+            self._class_weights_ = totals.mean() / np.where(totals > 0, totals, totals.mean())
+
+    def _encode_targets(self, y: Array) -> Array:
+        codes = np.searchsorted(self.classes_, y).clip(max=len(self.classes_) - 1)
+        unknown = self.classes_[codes] != y
+        if unknown.any():
+            raise ValueError(f"y has the label {y[unknown][0]!r}, which is not among the classes.")
+        return codes.astype(np.int32)[:, None]
+
+    def _target_weights(self, targets: Array, weights: Array | None) -> Array | None:
+        if self._class_weights_ is None:
+            return weights
+        return self._class_weights_[targets[:, 0]] * (1 if weights is None else weights)
+
+    def _head(self) -> tuple[int, str]:
+        return len(self.classes_), "softmax"
+
+    def _settings(self, rows: int) -> Settings:
+        return self._common_settings(rows, "class_entropy")
+
+    def _auto_dropout(self) -> tuple[float, float]:
+        # A narrow layer has no units to spare.
+        spare = min(1.0, min(self._widths()[1:]) / 256)
+        return (0.2, 0.3 * spare) if self._space_.pixels else (0.0, 0.3 * spare)
+
+    def _train_head(self, labelled: Source, everything: Source, validation: Source | None) -> None:
+        self._fine_tune(labelled, validation)
+        if not (self.self_training and self.n_iter_):
+            return
+        if not (isinstance(labelled, Dataset) and isinstance(everything, Dataset)):
+            return
+        unlabelled = everything.rows - labelled.rows - (validation.rows if validation else 0)
+        if unlabelled <= labelled.rows / 2:
+            return
+        network, settings = self._training_network(), self._settings(everything.rows)
+        session = SelfTraining(labelled, everything, network, settings, validation)
+        epochs = self._auto_epochs(everything.rows) if self.epochs == "auto" else int(self.epochs)
+        schedule = self._schedule(epochs, network)
+        session.epochs = epochs
+        self._record(
+            *train(
+                session.data,
+                session,
+                session.network(),
+                settings,
+                schedule,
+                validation,
+                "self-train",
+                self.verbose,
+            )
+        )
+
+    def _expected_shapes(self) -> Shapes:
+        shape = self.intercepts_[-1].shape
+        own = {"classes_": (self.classes_, shape), "class weights": (self._class_weights_, shape)}
+        return super()._expected_shapes() | own
+
+    @row_wise
+    def predict_proba(self, X: Any) -> Matrix:
+        """Each row's probabilities, in the order of ``classes_``."""
+        probabilities = self._run(self._input(X))
+        if probabilities.dtype != self.coefs_[0].dtype:
+            probabilities /= probabilities.sum(axis=1, keepdims=True)
+        return probabilities
+
+    @row_wise
+    def predict(self, X: Any) -> Matrix:
+        """Each row's most probable label. Text labels are always on the host."""
+        best = self._run(self._input(X)).argmax(axis=1)
+        if on_device(best) and self.classes_.dtype.kind in "biuf":
+            return beside(best, self.classes_)[best]
+        return self.classes_[to_host(best)]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows predicted right."""
+        from sklearn.metrics import accuracy_score
+
+        return self._metric(accuracy_score, self.predict(X), y, sample_weight)
+
+
+@dataclass(eq=False, repr=False)
+class DeepRegressor(RegressorMixin, SupervisedNetwork):
+    """A stack of denoising autoencoders, fine-tuned to predict one or several numbers.
+
+    It takes the parameters of :class:`DeepClassifier`, except ``class_weight`` and
+    ``self_training``. Targets are standardised for training unless ``scale=None``.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_linnerud
+    >>> from eigencoder import DeepRegressor
+    >>> X, y = load_linnerud(return_X_y=True)
+    >>> DeepRegressor().fit(X, y).predict(X[:2]).shape
+    (2, 3)
+    """
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    @transaction(fresh=True)
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_unlabeled: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+    ) -> Self:
+        """Pretrain on X and ``X_unlabeled`` together, then fine-tune on the targets.
+
+        ``X_val`` and ``y_val`` give ``validation_curve_`` and serve early stopping.
+        """
+        return self._fit(X, y, sample_weight, X_unlabeled, X_val, y_val)
+
+    @transaction(fresh=False)
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Make one pass at a constant rate. The first call fixes the scaling of X and y."""
+        return self._partial_fit(X, y, sample_weight, None)
+
+    def _learn_targets(self, y: Array, weights: Array | None, classes: Any) -> None:
+        self._flat_ = y.ndim == 1
+        self.n_outputs_: int = 1 if self._flat_ else y.shape[1]
+        targets = self._encode_targets(y)
+        stats = ColumnStats.of(self._backend(targets), targets, weights)
+        stats.require_finite("y", None, False)
+        self._target_scaling_ = choose_space(stats, self.scale and "feature").scaling
+
+    def _encode_targets(self, y: Array) -> Array:
+        y = check_array(y, ensure_2d=False, dtype=(np.float64, np.float32), input_name="y")
+        targets = y.reshape(len(y), -1)
+        if targets.shape[1] != self.n_outputs_:
+            raise ValueError(f"y has {targets.shape[1]} targets; expected {self.n_outputs_}.")
+        return targets
+
+    def _target_scaling(self) -> Affine:
+        return self._target_scaling_
+
+    def _head(self) -> tuple[int, str]:
+        return self.n_outputs_, "identity"
+
+    def _settings(self, rows: int) -> Settings:
+        return self._common_settings(rows, "squared_error")
+
+    def _auto_dropout(self) -> tuple[float, float]:
+        spare = min(1.0, min(self._widths()[1:]) / 256)
+        return (0.1 if self._space_.pixels else 0.0), 0.2 * spare
+
+    def _expected_shapes(self) -> Shapes:
+        arrays = enumerate((*self._target_scaling_, self.intercepts_[-1]))
+        return super()._expected_shapes() | {
+            f"target {i}": (a, (self.n_outputs_,)) for i, a in arrays
+        }
+
+    @row_wise
+    def predict(self, X: Any) -> Matrix:
+        """Each row's targets, in their own units."""
+        predictions = self._run(self._input(X), None, self._target_scaling_.inverse())
+        return predictions[:, 0] if self._flat_ else predictions
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The coefficient of determination, R²."""
+        from sklearn.metrics import r2_score
+
+        return self._metric(r2_score, self.predict(X), y, sample_weight)
