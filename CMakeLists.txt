@@ -27,6 +27,8 @@ endif()
 message(STATUS "Eigen ${Eigen3_VERSION}: ${Eigen3_DIR}")
 
 include_directories(cpp)
+# The hardware's square root is exact, and in the optimizer faster than Eigen's approximation.
+add_compile_definitions(EIGEN_FAST_MATH=0)
 # Contraction is off so that an entry's bits do not depend on where in a loop it falls.
 add_compile_options(-Wall -Wextra -fopenmp-simd -ffp-contract=off -fno-math-errno)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
@@ -58,7 +60,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 else()
   set(EIGENCODER_ISAS "baseline" CACHE STRING "Core modules to build")
 endif()
-set(avx2_flags -mavx2 -mfma)
+set(avx2_flags -mavx2 -mfma -mprfchw)
 set(avx512_flags ${avx2_flags} -mavx512f -mavx512dq -mavx512bw -mavx512vl -mprefer-vector-width=512)
 
 foreach(isa IN LISTS EIGENCODER_ISAS)

@@ -26,6 +26,25 @@ inline constexpr Index kPanelWidth = kTileVectors * kLanes<T>;
 template <class T>
 struct alignas(kCacheLineBytes) Square : std::array<T, kPanelWidth<T> * kPanelWidth<T>> {};
 
+// A PanelMatrix's address and stride. Loops copy it, because a vector store may alias anything and
+// would otherwise make the compiler read both again for every vector.
+template <class T>
+struct PanelView {
+  using Value = std::remove_const_t<T>;
+  static constexpr Index kWidth = kPanelWidth<Value>;
+
+  T* data = nullptr;
+  Index panel_stride = 0;
+
+  [[nodiscard]] T* at(Index row, Index col) const {
+    const auto column = static_cast<std::size_t>(col);
+    return data + static_cast<Index>(column / kWidth) * panel_stride + row * kWidth +
+           static_cast<Index>(column % kWidth);
+  }
+  [[nodiscard]] Vec<Value> load(Index row, Index col) const { return Vec<Value>::load(at(row, col)); }
+  void store(Index row, Index col, Vec<Value> value) const { value.store(at(row, col)); }
+};
+
 // Lanes past the last column and rows past the last row are padding. Padding may hold anything,
 // so code that sums across columns masks it.
 template <class T>
@@ -52,20 +71,16 @@ class PanelMatrix {
   [[nodiscard]] Index panel_stride() const { return panel_stride_; }
   [[nodiscard]] Range panel_cols(Index panel) const { return nth_block(panel, kWidth, cols_); }
 
-  [[nodiscard]] const T* at(Index row, Index col) const { return data_ + offset(row, col); }
-  T* at(Index row, Index col) { return data_ + offset(row, col); }
+  [[nodiscard]] PanelView<const T> view() const { return {data_, panel_stride_}; }
+  PanelView<T> view() { return {data_, panel_stride_}; }
+  [[nodiscard]] const T* at(Index row, Index col) const { return view().at(row, col); }
+  T* at(Index row, Index col) { return view().at(row, col); }
   [[nodiscard]] Vec<T> load(Index row, Index col) const { return Vec<T>::load(at(row, col)); }
   void store(Index row, Index col, Vec<T> value) { value.store(at(row, col)); }
 
   void fill(T value) { std::ranges::fill(storage_, value); }
 
  private:
-  [[nodiscard]] Index offset(Index row, Index col) const {
-    const auto column = static_cast<std::size_t>(col);
-    return static_cast<Index>(column / kWidth) * panel_stride_ + row * kWidth +
-           static_cast<Index>(column % kWidth);
-  }
-
   Index rows_ = 0;
   Index cols_ = 0;
   Index panel_stride_ = 0;
@@ -73,14 +88,11 @@ class PanelMatrix {
   T* data_ = nullptr;
 };
 
-// Calls body(row, col) for each vector of a block, in memory order. `cols` starts at a panel.
+// Calls body(row, col) for each vector of a block.
 template <class T, class Body>
-[[gnu::always_inline]] inline void for_each_vector(Range rows, Range cols, const Body& body) {
-  for (Index first = cols.begin; first < cols.end; first += kPanelWidth<T>) {
-    const Index last = std::min(first + kPanelWidth<T>, cols.end);
-    for (Index col = first; col < last; col += kLanes<T>) {
-      for (Index row = rows.begin; row < rows.end; ++row) body(row, col);
-    }
+[[gnu::always_inline]] inline void for_each_vector(Range rows, Range cols, const Body body) {
+  for (Index col = cols.begin; col < cols.end; col += kLanes<T>) {
+    for (Index row = rows.begin; row < rows.end; ++row) body(row, col);
   }
 }
 

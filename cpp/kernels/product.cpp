@@ -104,16 +104,16 @@ Index tile_height(Index remaining) {
 }  // namespace
 
 template <class T>
-void multiply(const PanelMatrix<T>& a, Range rows, Index depth, Strip<const T> b, Index cols,
+void multiply(const PanelMatrix<T>& a, Range rows, Range depth, Strip<const T> b, Index cols,
               Strip<T> c) {
-  const Index step = round_up(ceil_div(depth, ceil_div(depth, kDepthBlock)), kPanelWidth<T>);
-  for (Index k = 0; k < depth; k += step) {
+  const Index step = round_up(ceil_div(depth.size(), ceil_div(depth.size(), kDepthBlock)), kPanelWidth<T>);
+  for (Index k = depth.begin; k < depth.end; k += step) {
     for (Index row = rows.begin; row < rows.end;) {
       const Index height = tile_height(rows.end - row);
       kernel_for<AlongRows, T>(height, cols)(
-          a.at(row, k), a.panel_stride(), std::min(step, depth - k),
+          a.at(row, k), a.panel_stride(), std::min(step, depth.end - k),
           {b.data + k * b.stride, b.stride}, {c.data + (row - rows.begin) * c.stride, c.stride},
-          k == 0 ? Write::replace : Write::add);
+          k == depth.begin ? Write::replace : Write::add);
       row += height;
     }
   }
@@ -130,9 +130,9 @@ void multiply_transposed(std::span<const PanelPair<T>> pairs, Index depth, Index
   }
 }
 
-template void multiply(const PanelMatrix<float>&, Range, Index, Strip<const float>, Index,
+template void multiply(const PanelMatrix<float>&, Range, Range, Strip<const float>, Index,
                        Strip<float>);
-template void multiply(const PanelMatrix<double>&, Range, Index, Strip<const double>, Index,
+template void multiply(const PanelMatrix<double>&, Range, Range, Strip<const double>, Index,
                        Strip<double>);
 template void multiply_transposed(std::span<const PanelPair<float>>, Index, Index, Index,
                                   Strip<float>, Write);

@@ -15,9 +15,9 @@ struct Strip {
   Index stride = kPanelWidth<std::remove_const_t<T>>;
 };
 
-// c = a[rows, :depth] * b, where b is depth x cols.
+// c = a[rows, depth] * b[depth, :cols]. `depth` starts at a panel of a.
 template <class T>
-void multiply(const PanelMatrix<T>& a, Range rows, Index depth, Strip<const T> b, Index cols,
+void multiply(const PanelMatrix<T>& a, Range rows, Range depth, Strip<const T> b, Index cols,
               Strip<T> c);
 
 // Two panels of equal depth.

@@ -33,8 +33,8 @@ template <class T, class Span>
 }
 
 template <class Source, class T, class Convert>
-void convert_rows(const DenseView& matrix, Index row_offset, RowSelection rows, Range cols,
-                  const Convert convert, PanelMatrix<T>& target, Index first_row) {
+void convert_rows(const DenseView matrix, Index row_offset, RowSelection rows, Range cols,
+                  const Convert convert, const PanelView<T> target, Index first_row) {
   const auto address = [&](Index i) {
     return matrix.data + (rows[i] - row_offset) * matrix.row_stride +
            cols.begin * matrix.col_stride;
@@ -78,7 +78,7 @@ template <class Source, class T>
 void scale_rows(const DenseView& matrix, Index row_offset, RowSelection rows, Range cols,
                 Scaling scaling, PanelMatrix<T>& target, Index first_row) {
   const auto run = [&](const auto& convert) {
-    convert_rows<Source>(matrix, row_offset, rows, cols, convert, target, first_row);
+    convert_rows<Source>(matrix, row_offset, rows, cols, convert, target.view(), first_row);
   };
   const double* shift = scaling.shift;
   const double* factor = scaling.factor;
@@ -182,6 +182,19 @@ void gather(const Table& table, RowSelection rows, Range cols, PanelMatrix<T>& t
           part_begin += part.rows;
         },
         any_part);
+  }
+}
+
+void prefetch(const Table& table, RowSelection rows) {
+  constexpr Index kMostBytes = 16'384;
+  const auto* matrix = std::get_if<DenseView>(table.parts.data());
+  if (matrix == nullptr || table.parts.size() > 1) return;
+  const Index span = (matrix->cols - 1) * matrix->col_stride;
+  if (span < 0 || span * rows.size() > kMostBytes) return;
+  for (Index i = 0; i < rows.size(); ++i) {
+    const std::byte* row = matrix->data + rows[i] * matrix->row_stride;
+    for (Index byte = 0; byte < span; byte += kCacheLineBytes) __builtin_prefetch(row + byte, 0, 2);
+    __builtin_prefetch(row + span, 0, 2);
   }
 }
 

@@ -24,7 +24,10 @@ template <class T>
 void gather(const Table& table, RowSelection rows, Range cols, PanelMatrix<T>& target,
             Index first_row = 0);
 
-// The same for a plain matrix.
+// Starts loading the rows of a small batch, whose step is too short to hide a wait for memory.
+void prefetch(const Table& table, RowSelection rows);
+
+// Gathers from a plain matrix.
 template <class T>
 void gather(const DenseView& matrix, Range rows, Range cols, PanelMatrix<T>& target,
             Index first_row = 0);

@@ -36,7 +36,7 @@ class BlockReader {
     });
     team.run(basis_.panels(), work * basis_.cols() / 8, [&](Index panel, int /*thread*/) {
       const Range cols = basis_.panel_cols(panel);
-      multiply<T>(block_, {0, rows.size()}, m_.cols(), {basis_.at(0, cols.begin)}, cols.size(),
+      multiply<T>(block_, {0, rows.size()}, {0, m_.cols()}, {basis_.at(0, cols.begin)}, cols.size(),
                   {projected_.at(0, cols.begin)});
     });
   }

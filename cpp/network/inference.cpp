@@ -84,7 +84,7 @@ void apply_stage(const Stage<T>& stage, const PanelMatrix<T>& input, Range rows,
                  PanelMatrix<T>& output) {
   for (Index panel = 0; panel < output.panels(); ++panel) {
     const Range cols = output.panel_cols(panel);
-    multiply<T>(input, rows, input.cols(), stage.weights.strip(cols.begin), cols.size(),
+    multiply<T>(input, rows, {0, input.cols()}, stage.weights.strip(cols.begin), cols.size(),
                 {output.at(0, cols.begin)});
     if (stage.bias.rows() > 0)
       add_bias_and_activate(output, rows, cols, stage.bias, stage.activation);

@@ -15,10 +15,12 @@ struct LossTerm {
 };
 
 template <class T, class Term>
-T sum_row_terms(PanelMatrix<T>& z, const PanelMatrix<T>& targets, Index row, T weight,
-                const Term& term) {
+T sum_row_terms(PanelMatrix<T>& outputs, const PanelMatrix<T>& expected, Index row, T weight,
+                const Term term) {
   Vec<T> total = T{0};
-  const Index cols = z.cols();
+  const Index cols = outputs.cols();
+  const auto z = outputs.view();
+  const auto targets = expected.view();
   for (Index col = 0; col < cols; col += kLanes<T>) {
     const Vec<T> target = targets.load(row, col);
     Vec<T> counted = is_number(target);
@@ -61,7 +63,7 @@ T row_loss(Loss loss, Activation activation, PanelMatrix<T>& z, const PanelMatri
   }
   T total = 0;
   with_activation(activation, [&]<Activation Kind>() {
-    total = sum_row_terms(z, targets, row, weight, [&](Vec<T> before, Vec<T> target, Index col) {
+    total = sum_row_terms(z, targets, row, weight, [=](Vec<T> before, Vec<T> target, Index col) {
       const Vec<T> y = activate<Kind>(before);
       const Vec<T> error = y - target;
       const Vec<T> measured = column_weights ? error * column_weights->load(0, col) : error;

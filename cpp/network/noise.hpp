@@ -21,9 +21,9 @@ class Dropout {
   [[nodiscard]] bool active() const { return rate_ > 0; }
   [[nodiscard]] T kept_share() const { return 1 - rate_; }
 
-  void apply(PanelMatrix<T>& x, Range rows, Range cols) const {
+  void apply(PanelMatrix<T>& matrix, Range rows, Range cols) const {
     if (!active()) return;
-    for_each_vector<T>(rows, cols, [&, *this](Index row, Index col) {
+    for_each_vector<T>(rows, cols, [*this, x = matrix.view()](Index row, Index col) {
       const Vec<T> kept = rate_ < random_.uniform<T>(row * cols_ + col);
       x.store(row, col, kept & (x.load(row, col) * boost_));
     });
@@ -38,27 +38,28 @@ class Dropout {
 
 // Writes a corrupted copy of rows of `clean`. See TrainingSettings for the table's rows.
 template <class T>
-void corrupt(const PanelMatrix<T>& clean, Range rows, Noise noise, const PanelMatrix<T>& table,
+void corrupt(const PanelMatrix<T>& clean, Range rows, Noise noise, const PanelMatrix<T>& levels,
              RandomField random, PanelMatrix<T>& noisy) {
   const Index cols = clean.cols();
+  const auto table = levels.view();
   const auto run = [&](const auto& change) {
-    for_each_vector<T>(rows, {0, cols}, [&](Index row, Index col) {
-      noisy.store(row, col, fill_gaps(change(clean.load(row, col), row * cols + col, col)));
+    for_each_vector<T>(rows, {0, cols}, [=, from = clean.view(), to = noisy.view()](Index row, Index col) {
+      to.store(row, col, fill_gaps(change(from.load(row, col), row * cols + col, col)));
     });
   };
   switch (noise) {
     case Noise::none:
       return run([](Vec<T> x, Index /*position*/, Index /*col*/) { return x; });
     case Noise::masking:
-      return run([&](Vec<T> x, Index position, Index col) {
+      return run([=](Vec<T> x, Index position, Index col) {
         return (table.load(0, col) < random.uniform<T>(position)) & x;
       });
     case Noise::gaussian:
-      return run([&](Vec<T> x, Index position, Index col) {
+      return run([=](Vec<T> x, Index position, Index col) {
         return fma(random.normal<T>(position), table.load(0, col), x);
       });
     case Noise::salt_and_pepper:
-      return run([&](Vec<T> x, Index position, Index col) {
+      return run([=](Vec<T> x, Index position, Index col) {
         const Vec<T> level = table.load(0, col);
         const Vec<T> draw = random.uniform<T>(position);
         return select(draw < level,

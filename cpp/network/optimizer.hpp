@@ -32,7 +32,7 @@ class Penalty {
   void add_gradient(const Parameter<T>& parameter, const ParameterBlock& block, T* gradient) const {
     if (!parameter.penalised || (decay_ == 0 && elimination_ == 0)) return;
     const T* weights = parameter.value.at(block.rows.begin, block.cols.begin);
-    for_each_vector<T>({0, block.rows.size()}, {0, block.cols.size()}, [&](Index row, Index col) {
+    for_each_vector<T>({0, block.rows.size()}, {0, block.cols.size()}, [=, *this](Index row, Index col) {
       const Index offset = row * kPanelWidth<T> + col;
       const Vec<T> w = Vec<T>::load(weights + offset);
       Vec<T> slope = decay_;
@@ -65,29 +65,24 @@ class Update {
     rate_ = static_cast<T>(rate);
   }
 
-  void prefetch(const Parameter<T>& parameter, const ParameterBlock& block) const {
-    const auto fetch = [&](const PanelMatrix<T>& matrix) {
-      const T* first = matrix.at(block.rows.begin, block.cols.begin);
-      constexpr Index kLine = kCacheLineBytes / sizeof(T);
-      for (Index i = 0; i < block.rows.size() * kPanelWidth<T>; i += kLine) {
-        __builtin_prefetch(first + i, 1, 2);
-      }
-    };
-    fetch(parameter.value);
-    fetch(parameter.velocity);
-    if (adam_) fetch(parameter.energy);
-  }
-
   void apply(Parameter<T>& parameter, const ParameterBlock& block, const T* gradient) const {
     T* value = parameter.value.at(block.rows.begin, block.cols.begin);
     T* velocity = parameter.velocity.at(block.rows.begin, block.cols.begin);
     T* energy = parameter.energy.at(block.rows.begin, block.cols.begin);
     const Vec<T> descent = -rate_;
     const Vec<T> momentum = momentum_;
-    const auto run = [&](const auto& direction) {
+    const bool adam = adam_;
+    const auto run = [=](const auto direction) {
       const Index cols = block.cols.size();
       const Index end = block.rows.size() * kPanelWidth<T>;
       for (Index row = 0; row < end; row += kPanelWidth<T>) {
+        // The next square arrives while its gradient is being computed.
+        for (Index i = row; i < row + cols; i += kCacheLineBytes / sizeof(T)) {
+          constexpr Index kAhead = kPanelWidth<T> * kPanelWidth<T>;
+          __builtin_prefetch(value + i + kAhead, 1, 2);
+          __builtin_prefetch(velocity + i + kAhead, 1, 2);
+          if (adam) __builtin_prefetch(energy + i + kAhead, 1, 2);
+        }
         for (Index i = row; i < row + cols; i += kLanes<T>) {
           fma(direction(Vec<T>::load(gradient + i), i), descent, Vec<T>::load(value + i))
               .store(value + i);
@@ -95,14 +90,14 @@ class Update {
       }
     };
     if (!adam_) {
-      return run([&](Vec<T> g, Index i) {
+      return run([=](Vec<T> g, Index i) {
         const Vec<T> moved = fma(momentum, Vec<T>::load(velocity + i), g);
         moved.store(velocity + i);
         return moved;
       });
     }
     const Vec<T> epsilon = epsilon_;
-    run([&](Vec<T> g, Index i) {
+    run([=](Vec<T> g, Index i) {
       const Vec<T> square = g * g;
       const Vec<T> first = fma(momentum, Vec<T>::load(velocity + i) - g, g);
       const Vec<T> second =

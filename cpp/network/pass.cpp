@@ -10,6 +10,11 @@ namespace {
 // An element-wise step costs about as much as this many multiply-adds in a product.
 constexpr Index kElementWork = 16;
 
+template <class T>
+bool is_halved(const PanelMatrix<T>& weights) {
+  return weights.cols() >= 256 && weights.rows() >= 64;
+}
+
 }  // namespace
 
 template <class T>
@@ -32,7 +37,6 @@ Pass<T>::Pass(const Model<T>& model, Index capacity)
   ones_.fill(1);
 
   deltas_.resize(depth - 1);
-  Index tallest = 0;
   for (Index i = first_trained_; i < depth; ++i) {
     const Layer& layer = model.layers[i];
     if (i + 1 < depth) deltas_[i] = PanelMatrix<T>(capacity, model.widths[i + 1]);
@@ -41,9 +45,14 @@ Pass<T>::Pass(const Model<T>& model, Index capacity)
                                                        : Factors{inputs_[i], delta});
     factors_[layer.bias].push_back({&ones_, delta});
   }
+  Index tallest = 0;
+  Index widest = 0;
   for (const Layer& layer : model.layers) {
-    tallest = std::max(tallest, model.parameters[layer.weights].value.cols());
+    const PanelMatrix<T>& weights = model.parameters[layer.weights].value;
+    tallest = std::max(tallest, weights.cols());
+    if (is_halved(weights)) widest = std::max(widest, weights.rows());
   }
+  second_half_ = PanelMatrix<T>(capacity, widest);
   transposed_ = PanelMatrix<T>(tallest, capacity);
 }
 
@@ -56,47 +65,86 @@ void Pass<T>::for_row_blocks(Team& team, Index work_per_row, const Body& body) c
            [&](Index task, int /*thread*/) { body(nth_block(task, step, rows)); });
 }
 
-// output = input * weights, or input * weights^T, with finish(rows, cols) called on each block
-// while it is in cache. Weights are never repacked: for their transpose, they become the left
-// operand and the far smaller activations are transposed instead.
+// The height of a product's tasks: rows are split only where the panels are too few to share.
+template <class T>
+Index Pass<T>::task_rows(const Team& team, Index tasks_across, Index multiple) const {
+  constexpr Index kTallestTask = 256;
+  const Index rows = chunk_.rows.size();
+  const Index wanted = team.size() == 1 ? 1 : ceil_div(Index{2} * team.size(), tasks_across);
+  return round_up(ceil_div(rows, std::max(wanted, ceil_div(rows, kTallestTask))), multiple);
+}
+
+// output = input * weights, with finish(rows, cols) called on each block while it is in cache.
+template <class T>
+template <class Finish>
+void Pass<T>::times_weights(Team& team, const PanelMatrix<T>& input, const PanelMatrix<T>& weights,
+                            PanelMatrix<T>& output, const Finish& finish) {
+  const Index rows = chunk_.rows.size();
+  const Index step = task_rows(team, output.panels(), 2);
+  const Index parts = ceil_div(rows, step);
+  team.run(parts * output.panels(), rows * input.cols() * output.cols(),
+           [&](Index task, int /*thread*/) {
+             const Range part = nth_block(task % parts, step, rows);
+             const Range cols = output.panel_cols(task / parts);
+             multiply<T>(input, part, {0, input.cols()}, {weights.at(0, cols.begin)}, cols.size(),
+                         {output.at(part.begin, cols.begin)});
+             finish(part, cols);
+           });
+}
+
+// output = input * weights^T. Weights are never repacked: they become the left operand, and the far
+// smaller activations are transposed instead. A large product is summed in two halves, so that each
+// thread reads only the weights that it updates; cores that trade them lose a third of their speed.
+template <class T>
+template <class Finish>
+void Pass<T>::times_transposed_weights(Team& team, const PanelMatrix<T>& input,
+                                       const PanelMatrix<T>& weights, PanelMatrix<T>& output,
+                                       const Finish& finish) {
+  constexpr Index kWidth = kPanelWidth<T>;
+  const Index rows = chunk_.rows.size();
+  const Index depth = input.cols();
+  team.run(input.panels(), rows * depth * kElementWork, [&](Index panel, int /*thread*/) {
+    transpose(input, {0, rows}, input.panel_cols(panel), transposed_);
+  });
+  const Index halves = is_halved(weights) ? 2 : 1;
+  const Index half_depth = ceil_div(input.panels(), halves) * kWidth;
+  const Index panels = output.panels();
+  const Index step = task_rows(team, halves * panels, kWidth);
+  const Index parts = ceil_div(rows, step);
+  team.run(halves * panels * parts, rows * depth * output.cols(), [&](Index task, int /*thread*/) {
+    const Index half = task / (panels * parts);
+    const Range part = nth_block(task % parts, step, rows);
+    const Range cols = output.panel_cols(task / parts % panels);
+    Square<T> square;
+    // Rows that the product does not write must not reach the padding as denormals or NaN.
+    std::fill(square.begin() + cols.size() * kWidth,
+              square.begin() + round_up(cols.size(), kLanes<T>) * kWidth, T{0});
+    for (Index row = part.begin; row < part.end; row += kWidth) {
+      const Index count = std::min(kWidth, part.end - row);
+      multiply<T>(weights, cols, nth_block(half, half_depth, depth), {transposed_.at(0, row)}, count,
+                  {square.data()});
+      transpose_strip(square.data(), cols.size(), count,
+                      (half == 0 ? output : second_half_).at(row, cols.begin));
+    }
+    if (halves == 1) finish(part, cols);
+  });
+  if (halves == 1) return;
+  team.run(panels, rows * output.cols() * kElementWork, [&](Index panel, int /*thread*/) {
+    const Range cols = output.panel_cols(panel);
+    T* total = output.at(0, cols.begin);
+    const T* second = second_half_.at(0, cols.begin);
+#pragma omp simd
+    for (Index i = 0; i < rows * kWidth; ++i) total[i] += second[i];
+    finish(Range{0, rows}, cols);
+  });
+}
+
 template <class T>
 template <class Finish>
 void Pass<T>::apply_weights(Team& team, const PanelMatrix<T>& input, const PanelMatrix<T>& weights,
                             bool transposed, PanelMatrix<T>& output, const Finish& finish) {
-  constexpr Index kWidth = kPanelWidth<T>;
-  constexpr Index kTallestBlock = 128;
-  const Index rows = chunk_.rows.size();
-  const Index depth = input.cols();
-  const Index panels = output.panels();
-  if (transposed) {
-    team.run(input.panels(), rows * depth * kElementWork / 2, [&](Index panel, int /*thread*/) {
-      transpose(input, {0, rows}, input.panel_cols(panel), transposed_);
-    });
-  }
-  const Index wanted_blocks = team.size() == 1 ? 1 : ceil_div(Index{2} * team.size(), panels);
-  const Index step =
-      round_up(ceil_div(rows, std::max(wanted_blocks, ceil_div(rows, kTallestBlock))),
-               transposed ? kWidth : 2);
-  const auto block = [&](Index task, int /*thread*/) {
-    const Range part = nth_block(task / panels, step, rows);
-    const Range cols = output.panel_cols(task % panels);
-    if (transposed) {
-      Square<T> square;
-      for (Index row = part.begin; row < part.end; row += kWidth) {
-        const Index count = std::min(kWidth, part.end - row);
-        multiply<T>(weights, cols, depth, {transposed_.at(0, row)}, count, {square.data()});
-        // Rows that the product did not write must not reach the padding as denormals or NaN.
-        std::fill(square.begin() + cols.size() * kWidth,
-                  square.begin() + round_up(cols.size(), kLanes<T>) * kWidth, T{0});
-        transpose_strip(square.data(), cols.size(), count, output.at(row, cols.begin));
-      }
-    } else {
-      multiply<T>(input, part, depth, {weights.at(0, cols.begin)}, cols.size(),
-                  {output.at(part.begin, cols.begin)});
-    }
-    finish(part, cols);
-  };
-  team.run(ceil_div(rows, step) * panels, rows * depth * output.cols(), block);
+  transposed ? times_transposed_weights(team, input, weights, output, finish)
+             : times_weights(team, input, weights, output, finish);
 }
 
 template <class T>
@@ -196,9 +244,9 @@ void Pass<T>::backward(Index layer, Team& team) {
                   dropout.apply(delta, rows, cols);
                   const Vec<T> undo_boost = dropout.kept_share();
                   with_activation(model_.layers[layer - 1].activation, [&]<Activation Kind>() {
-                    for_each_vector<T>(rows, cols, [&](Index row, Index col) {
-                      const Vec<T> y = value.load(row, col) * undo_boost;
-                      delta.store(row, col, through_activation<Kind>(delta.load(row, col), y));
+                    for_each_vector<T>(rows, cols, [undo_boost, x = value.view(), g = delta.view()](Index row, Index col) {
+                      const Vec<T> y = x.load(row, col) * undo_boost;
+                      g.store(row, col, through_activation<Kind>(g.load(row, col), y));
                     });
                   });
                 });

@@ -47,6 +47,14 @@ class Pass {
 
   template <class Body>
   void for_row_blocks(Team& team, Index work_per_row, const Body& body) const;
+  [[nodiscard]] Index task_rows(const Team& team, Index tasks_across, Index multiple) const;
+  template <class Finish>
+  void times_weights(Team& team, const PanelMatrix<T>& input, const PanelMatrix<T>& weights,
+                     PanelMatrix<T>& output, const Finish& finish);
+  template <class Finish>
+  void times_transposed_weights(Team& team, const PanelMatrix<T>& input,
+                                const PanelMatrix<T>& weights, PanelMatrix<T>& output,
+                                const Finish& finish);
   template <class Finish>
   void apply_weights(Team& team, const PanelMatrix<T>& input, const PanelMatrix<T>& weights,
                      bool transposed, PanelMatrix<T>& output, const Finish& finish);
@@ -69,6 +77,7 @@ class Pass {
   PanelMatrix<T> corrupted_;
   PanelMatrix<T> targets_;
   PanelMatrix<T> transposed_;
+  PanelMatrix<T> second_half_;
   PanelMatrix<T> ones_;
   std::vector<T> losses_;
   std::vector<Index> ranking_;

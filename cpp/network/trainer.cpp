@@ -53,6 +53,11 @@ class PanelTrainer final : public Trainer {
     for (Index parameter = 0; parameter < std::ssize(trained); ++parameter) {
       if (trained[parameter]) add_blocks(parameter);
     }
+    // A thread then updates the panels that it multiplies by, and they stay in its cache.
+    std::ranges::stable_sort(blocks_, {}, [&](const ParameterBlock& block) {
+      constexpr Index kSlices = 8;
+      return block.cols.begin * kSlices / model_.parameters[block.parameter].value.cols();
+    });
     for (Index lane = 0; lane < plan_.lanes; ++lane) lanes_.emplace_back(model_, plan_.chunk_rows);
     if (plan_.chunk_rows < settings.batch_size) allocate_gradients();
   }
@@ -65,6 +70,9 @@ class PanelTrainer final : public Trainer {
     double loss = 0;
     for (Index step = 0; step < std::ssize(rates) && std::isfinite(loss); ++step) {
       const RowSelection batch{nth_block(step, batch_size, std::ssize(order)), order.data()};
+      if (step + 1 < std::ssize(rates)) {
+        prefetch(examples.inputs, {nth_block(step + 1, batch_size, std::ssize(order)), order.data()});
+      }
       const RandomField random = RandomField(model_.settings.seed).split(steps_taken + step);
       const Update<T> update(model_.settings, rates[step], steps_taken + step + 1);
       loss += batch.size() <= plan_.chunk_rows
@@ -157,7 +165,6 @@ class PanelTrainer final : public Trainer {
     for_squares(team, batch.size() + kUpdateWork, [&](const ParameterBlock& block) {
       Parameter<T>& parameter = model_.parameters[block.parameter];
       Square<T> gradient;
-      update.prefetch(parameter, block);
       pass.gradient(block, gradient.data(), Write::replace);
       penalty_.add_gradient(parameter, block, gradient.data());
       update.apply(parameter, block, gradient.data());

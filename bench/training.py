@@ -1,0 +1,73 @@
+"""One epoch of training: C++ against NumPy, and against every peer that is installed."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from harness import OURS, decaying, installed, peak_flops, race, report, start
+from training_peers import RATE, Case, with_jax, with_scikit_learn, with_torch
+
+from eigencoder import Autoencoder
+
+CASES = [
+    Case("tied 784-500, masking, 60,000 rows, batch 128", 60_000, (784, 500), True, 0.3, 128),
+    Case("untied 784-256-64, 60,000 rows, batch 128", 60_000, (784, 256, 64), False, 0, 128),
+    Case("tied 784-500, masking, 10,000 rows, batch 20", 10_000, (784, 500), True, 0.3, 20),
+    Case("untied 30-16-8, 200,000 rows, batch 32", 200_000, (30, 16, 8), False, 0, 32),
+]
+LARGE_BATCH = Case("tied 784-500, masking, batch 4,096", 61_440, (784, 500), True, 0.3, 4096)
+
+
+def model_for(case: Case, **changes: Any) -> Autoencoder:
+    return Autoencoder(
+        case.widths[1:], tied=case.tied, activation="tanh", code_activation="tanh",
+        noise="masking" if case.masking else None, noise_level=case.masking, epochs=1,
+        batch_size=case.batch, learning_rate=RATE, schedule="constant", scale=None, init="random",
+        random_state=0, verbose=False,
+    ).set_params(**changes)
+
+
+def contenders_for(case: Case, X: Any, backend: str) -> dict[str, Callable[[], float]]:
+    def ours(data: Any = X, **changes: Any) -> Callable[[], float]:
+        return lambda: model_for(case, **changes).fit(data).loss_curve_[-1]
+
+    on_gpu = backend == "cupy"
+    contenders = {OURS: ours(__import__("cupy").asarray(X) if on_gpu else X, backend=backend)}
+    if backend == "cpp":
+        contenders["eigencoder, one thread"] = ours(n_threads=1)
+    contenders["NumPy backend"] = ours(backend="numpy")
+    untrained = model_for(case, epochs=0).fit(X[:100])
+    weights = untrained.coefs_, untrained.intercepts_
+    if installed("jax"):
+        contenders["JAX, jit + scan"] = with_jax(case, X, *weights)
+    if installed("torch"):
+        for mode in ("eager", "compiled", "graphs")[: 2 + on_gpu]:
+            device = "cuda" if on_gpu else "cpu"
+            contenders[f"PyTorch, {mode}"] = with_torch(case, X, *weights, mode, device)
+    if not case.tied:
+        contenders["scikit-learn"] = with_scikit_learn(case, X)
+    return contenders
+
+
+def main() -> None:
+    options = start(__doc__)
+    peak = peak_flops()
+    print(f"measured peak:   {peak / 1e9:.0f} GFLOP/s (float32, CPU)")
+    for case in CASES + [LARGE_BATCH] * (options.backend == "cupy"):
+        if options.only not in case.name:
+            continue
+        X = decaying(case.rows, case.widths[0]) * np.float32(0.1)
+        contenders = contenders_for(case, X, options.backend)
+        # The first run also compiles.
+        losses = {name: run() for name, run in contenders.items()}
+        for name, loss in losses.items():
+            if name != "scikit-learn" and abs(loss / losses[OURS] - 1) > 0.05:
+                raise SystemExit(f"{name} reached a loss of {loss}, against our {losses[OURS]}.")
+        times = race(contenders, options.repeats)
+        notes = {name: f"loss {loss:.4g}" for name, loss in losses.items()}
+        notes[OURS] += f", {case.flops / times[OURS] / peak:.0%} of the CPU's peak"
+        report(case.name, times, notes)
+
+
+if __name__ == "__main__":
+    main()
