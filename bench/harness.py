@@ -74,13 +74,19 @@ def race(
             time.sleep(_SETTLE_SECONDS)
             if not times[name] and (first := _seconds(run, 1)) < 0.01:
                 calls[name] = int(0.03 / min(first, _seconds(run, 2))) + 1
-            times[name].append(first if not times[name] and first > 1 else _seconds(run, calls[name]))
+            times[name].append(
+                first if not times[name] and first > 1 else _seconds(run, calls[name])
+            )
     return {name: statistics.median(values) for name, values in times.items()}
 
 
 def duration(seconds: float) -> str:
     value, unit = (
-        (seconds, "s") if seconds >= 1 else (seconds * 1e3, "ms") if seconds >= 1e-3 else (seconds * 1e6, "µs")
+        (seconds, "s")
+        if seconds >= 1
+        else (seconds * 1e3, "ms")
+        if seconds >= 1e-3
+        else (seconds * 1e6, "µs")
     )
     return f"{value:.3g} {unit}" if value < 999.5 else f"{value:.0f} {unit}"
 
@@ -110,7 +116,8 @@ def images(name: str, folder: Path | None) -> tuple[Any, Any, Any, Any]:
     from sklearn.datasets import fetch_openml
 
     title, version, rows = {
-        "mnist": ("mnist_784", 1, 60_000), "fashion": ("Fashion-MNIST", 1, 60_000),
+        "mnist": ("mnist_784", 1, 60_000),
+        "fashion": ("Fashion-MNIST", 1, 60_000),
         "usps": ("USPS", 2, 7291),
     }[name]
     X, y = fetch_openml(title, version=version, return_X_y=True, as_frame=False)
@@ -122,7 +129,10 @@ def decaying(rows: int, cols: int, dtype: Any = np.float32, seed: int = 0) -> An
     """Correlated columns whose variances fall off as a power law, above a floor of noise."""
     rng = np.random.default_rng(seed)
     rank = min(rows, cols, 200)
-    mixing = rng.standard_normal((rank, cols), np.float32) / np.arange(1, rank + 1, dtype=np.float32)[:, None] ** 0.5
+    mixing = (
+        rng.standard_normal((rank, cols), np.float32)
+        / np.arange(1, rank + 1, dtype=np.float32)[:, None] ** 0.5
+    )
     X = rng.standard_normal((rows, cols), np.float32)
     X *= 0.3
     X += rng.standard_normal((rows, rank), np.float32) @ mixing

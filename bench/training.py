@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from harness import OURS, decaying, installed, peak_flops, race, report, start
-from training_peers import RATE, Case, with_jax, with_scikit_learn, with_torch
 
 from eigencoder import Autoencoder
+from harness import OURS, decaying, installed, peak_flops, race, report, start
+from training_peers import RATE, Case, with_jax, with_scikit_learn, with_torch
 
 CASES = [
     Case("tied 784-500, masking, 60,000 rows, batch 128", 60_000, (784, 500), True, 0.3, 128),
@@ -20,10 +20,20 @@ LARGE_BATCH = Case("tied 784-500, masking, batch 4,096", 61_440, (784, 500), Tru
 
 def model_for(case: Case, **changes: Any) -> Autoencoder:
     return Autoencoder(
-        case.widths[1:], tied=case.tied, activation="tanh", code_activation="tanh",
-        noise="masking" if case.masking else None, noise_level=case.masking, epochs=1,
-        batch_size=case.batch, learning_rate=RATE, schedule="constant", scale=None, init="random",
-        random_state=0, verbose=False,
+        case.widths[1:],
+        tied=case.tied,
+        activation="tanh",
+        code_activation="tanh",
+        noise="masking" if case.masking else None,
+        noise_level=case.masking,
+        epochs=1,
+        batch_size=case.batch,
+        learning_rate=RATE,
+        schedule="constant",
+        scale=None,
+        init="random",
+        random_state=0,
+        verbose=False,
     ).set_params(**changes)
 
 

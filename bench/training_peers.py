@@ -89,7 +89,9 @@ def with_torch(
 
     if mode != "eager":
         torch.compiler.reset()
-        loss = torch.compile(loss, dynamic=False, mode="reduce-overhead" if mode == "graphs" else None)
+        loss = torch.compile(
+            loss, dynamic=False, mode="reduce-overhead" if mode == "graphs" else None
+        )
 
     def run() -> float:
         with torch.no_grad():
@@ -115,8 +117,13 @@ def with_scikit_learn(case: Case, X: Any) -> Callable[[], float]:
 
     hidden = case.widths[1:] + case.widths[-2:0:-1]
     model = MLPRegressor(
-        hidden_layer_sizes=hidden, activation="tanh", alpha=0, batch_size=case.batch,
-        learning_rate_init=RATE, max_iter=1, random_state=0,
+        hidden_layer_sizes=hidden,
+        activation="tanh",
+        alpha=0,
+        batch_size=case.batch,
+        learning_rate_init=RATE,
+        max_iter=1,
+        random_state=0,
     )
 
     def run() -> float:

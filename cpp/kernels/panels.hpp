@@ -41,7 +41,9 @@ struct PanelView {
     return data + static_cast<Index>(column / kWidth) * panel_stride + row * kWidth +
            static_cast<Index>(column % kWidth);
   }
-  [[nodiscard]] Vec<Value> load(Index row, Index col) const { return Vec<Value>::load(at(row, col)); }
+  [[nodiscard]] Vec<Value> load(Index row, Index col) const {
+    return Vec<Value>::load(at(row, col));
+  }
   void store(Index row, Index col, Vec<Value> value) const { value.store(at(row, col)); }
 };
 

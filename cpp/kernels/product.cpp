@@ -20,13 +20,12 @@ class Tile {
     });
   }
 
-  // Adds the outer product of a column of a, whose entries lie `Step` apart, and a row of b.
-  template <Index Step>
-  [[gnu::always_inline]] void add_outer_product(const T* a, const T* b) {
+  // Adds the outer product of a column of a, whose entries lie `step` apart, and a row of b.
+  [[gnu::always_inline]] void add_outer_product(const T* a, Index step, const T* b) {
     Vec<T> right[Vectors];
     each([&](int row, int vector) {
       if (row == 0) right[vector] = Vec<T>::load(b + vector * kLanes<T>);
-      sums_[row][vector] = fma(Vec<T>(a[row * Step]), right[vector], sums_[row][vector]);
+      sums_[row][vector] = fma(Vec<T>(a[row * step]), right[vector], sums_[row][vector]);
     });
   }
 
@@ -61,8 +60,19 @@ struct AlongRows {
 #pragma GCC unroll 1
       for (Index k = 0; k < steps; ++k, b.data += b.stride) {
         __builtin_prefetch(next_tile + k * kTileRows);
-        tile.template add_outer_product<kWidth>(a + k, b.data);
+        tile.add_outer_product(a + k, kWidth, b.data);
       }
+    }
+    tile.store(c);
+  }
+};
+
+template <class T, int Rows, int Vectors>
+struct AlongPlainRows {
+  static void run(Strip<const T> a, Index depth, Strip<const T> b, Strip<T> c) {
+    Tile<T, Rows, Vectors> tile(c, Write::replace);
+    for (Index k = 0; k < depth; ++k, b.data += b.stride) {
+      tile.add_outer_product(a.data + k, a.stride, b.data);
     }
     tile.store(c);
   }
@@ -79,7 +89,7 @@ struct AlongColumns {
       const T* b = pair.b;
 #pragma GCC unroll 2
       for (Index k = 0; k < depth; ++k, a += kWidth, b += kWidth) {
-        tile.template add_outer_product<1>(a, b);
+        tile.add_outer_product(a, 1, b);
       }
     }
     tile.store(c);
@@ -105,17 +115,30 @@ Index tile_height(Index remaining) {
 
 template <class T>
 void multiply(const PanelMatrix<T>& a, Range rows, Range depth, Strip<const T> b, Index cols,
-              Strip<T> c) {
-  const Index step = round_up(ceil_div(depth.size(), ceil_div(depth.size(), kDepthBlock)), kPanelWidth<T>);
+              Strip<T> c, Lookahead* lookahead) {
+  const Index step =
+      round_up(ceil_div(depth.size(), ceil_div(depth.size(), kDepthBlock)), kPanelWidth<T>);
   for (Index k = depth.begin; k < depth.end; k += step) {
     for (Index row = rows.begin; row < rows.end;) {
       const Index height = tile_height(rows.end - row);
+      if (lookahead != nullptr) lookahead->advance();
       kernel_for<AlongRows, T>(height, cols)(
           a.at(row, k), a.panel_stride(), std::min(step, depth.end - k),
           {b.data + k * b.stride, b.stride}, {c.data + (row - rows.begin) * c.stride, c.stride},
           k == depth.begin ? Write::replace : Write::add);
       row += height;
     }
+  }
+}
+
+template <class T>
+void multiply_in_place(Strip<const T> a, Index rows, Index depth, Strip<const T> b, Index cols,
+                       Strip<T> c) {
+  for (Index row = 0; row < rows;) {
+    const Index height = tile_height(rows - row);
+    kernel_for<AlongPlainRows, T>(height, cols)({a.data + row * a.stride, a.stride}, depth, b,
+                                                {c.data + row * c.stride, c.stride});
+    row += height;
   }
 }
 
@@ -131,9 +154,13 @@ void multiply_transposed(std::span<const PanelPair<T>> pairs, Index depth, Index
 }
 
 template void multiply(const PanelMatrix<float>&, Range, Range, Strip<const float>, Index,
-                       Strip<float>);
+                       Strip<float>, Lookahead*);
 template void multiply(const PanelMatrix<double>&, Range, Range, Strip<const double>, Index,
-                       Strip<double>);
+                       Strip<double>, Lookahead*);
+template void multiply_in_place(Strip<const float>, Index, Index, Strip<const float>, Index,
+                                Strip<float>);
+template void multiply_in_place(Strip<const double>, Index, Index, Strip<const double>, Index,
+                                Strip<double>);
 template void multiply_transposed(std::span<const PanelPair<float>>, Index, Index, Index,
                                   Strip<float>, Write);
 template void multiply_transposed(std::span<const PanelPair<double>>, Index, Index, Index,

@@ -185,6 +185,16 @@ void gather(const Table& table, RowSelection rows, Range cols, PanelMatrix<T>& t
   }
 }
 
+std::span<const std::byte> memory_of(const Table& table, Range rows) {
+  const auto* matrix = std::get_if<DenseView>(table.parts.data());
+  if (matrix == nullptr || rows.end > matrix->rows || rows.size() <= 0 || matrix->col_stride <= 0 ||
+      matrix->row_stride != matrix->cols * matrix->col_stride) {
+    return {};
+  }
+  return {matrix->data + rows.begin * matrix->row_stride,
+          static_cast<std::size_t>(rows.size() * matrix->row_stride)};
+}
+
 void prefetch(const Table& table, RowSelection rows) {
   constexpr Index kMostBytes = 16'384;
   const auto* matrix = std::get_if<DenseView>(table.parts.data());

@@ -1,7 +1,7 @@
 // Moves data between callers' arrays and panels, converting and scaling on the way.
 #pragma once
 
-#include "kernels/panels.hpp"
+#include "kernels/product.hpp"
 #include "kernels/views.hpp"
 
 namespace eigencoder {
@@ -23,6 +23,23 @@ struct RowSelection {
 template <class T>
 void gather(const Table& table, RowSelection rows, Range cols, PanelMatrix<T>& target,
             Index first_row = 0);
+
+// The memory that consecutive rows occupy; empty unless they are one dense run.
+std::span<const std::byte> memory_of(const Table& table, Range rows);
+
+// Whether a product can read the matrix's rows as they are.
+template <class T>
+bool has_plain_rows(const DenseView& matrix) {
+  return matrix.dtype == kDtypeOf<T> && matrix.col_stride == sizeof(T) &&
+         matrix.row_stride % Index{sizeof(T)} == 0 &&
+         reinterpret_cast<std::uintptr_t>(matrix.data) % sizeof(T) == 0;
+}
+
+template <class T>
+Strip<const T> plain_rows(const DenseView& matrix, Index row, Index col) {
+  return {reinterpret_cast<const T*>(matrix.data + row * matrix.row_stride) + col,
+          matrix.row_stride / Index{sizeof(T)}};
+}
 
 // Starts loading the rows of a small batch, whose step is too short to hide a wait for memory.
 void prefetch(const Table& table, RowSelection rows);

@@ -84,7 +84,10 @@ class ProductSum {
     sums_.resize(size);
   }
 
-  void add(const PanelMatrix<T>& left, const PanelMatrix<T>& right, Index depth, Team& team) {
+  // `upcoming` is fetched meanwhile, if one thread does all the work.
+  void add(const PanelMatrix<T>& left, const PanelMatrix<T>& right, Index depth, Team& team,
+           std::span<const std::byte> upcoming = {}) {
+    Lookahead lookahead(upcoming, ceil_div(std::ssize(sums_), kWidth * kWidth));
     team.run(std::ssize(tasks_), depth * std::ssize(sums_), [&](Index index, int /*thread*/) {
       const Task& task = tasks_[index];
       Square<T> square;
@@ -95,6 +98,7 @@ class ProductSum {
         for (Index i = 0; i < count; i += kCacheLineBytes / sizeof(double)) {
           __builtin_prefetch(sum + i, 1, 2);
         }
+        if (team.size() == 1) lookahead.advance();
         if (task.cols.size() < kWidth) square.fill(0);
         const PanelPair<T> pair{left.at(0, row), right.at(0, task.cols.begin)};
         multiply_transposed<T>({&pair, 1}, depth, height, task.cols.size(), {square.data()});
@@ -139,20 +143,23 @@ class ProductSum {
   std::vector<double> sums_;
 };
 
-// Reads M block by block into accumulators that make() builds, and returns their total. A small
-// result gets one accumulator per lane of rows; for a large one the threads share each block.
-// Either way the order of the sums depends on the shapes alone.
+// Reads M block by block into accumulators that make() builds, and returns their total. Each lane
+// of rows has its own; with one lane, the threads share each block. The thread count sets the
+// lanes, and so the last bits of the float64 sums, only where both M and the result are large.
 template <class T, class Make>
-auto reduce_blocks(const Operand& m, const PanelMatrix<T>& basis, Index result_size, Team& team,
-                   const Make& make) {
-  constexpr Index kLargestPrivateResult = 40'000;
+auto reduce_blocks(const Operand& m, const PanelMatrix<T>& basis, Index result_size,
+                   Index block_rows, Team& team, const Make& make) {
+  constexpr Index kLargestSmallResult = 40'000;
+  constexpr Index kMostPrivateEntries = Index{1} << 25;
   constexpr Index kMostLanes = 32;
   constexpr Index kBlocksPerLane = 2;
-  const Index step = std::min(m.rows(), kBlockRows);
+  const Index step = std::min(m.rows(), block_rows);
   const Index blocks = ceil_div(m.rows(), step);
-  const Index lanes = result_size > kLargestPrivateResult
-                          ? 1
-                          : std::clamp<Index>(blocks / kBlocksPerLane, 1, kMostLanes);
+  Index lanes = std::clamp<Index>(blocks / kBlocksPerLane, 1, kMostLanes);
+  if (result_size > kLargestSmallResult) {
+    const bool tall = blocks >= std::max<Index>(32, Index{8} * team.size());
+    lanes = tall && result_size * team.size() <= kMostPrivateEntries ? team.size() : 1;
+  }
   std::vector<std::optional<decltype(make(step))>> sums(lanes);
   std::vector<std::optional<BlockReader<T>>> readers(team.size());
   const auto run_lane = [&](Index lane, Team& crew, int thread) {
@@ -187,8 +194,8 @@ struct ScatterSum {
 
   void add(const BlockReader<T>& reader, Range rows, Team& team) {
     const PanelMatrix<T>& y = reader.projected().cols() > 0 ? reader.projected() : reader.block();
-    product.add(y, y, rows.size(), team);
-    if (m.transposed) return;
+    if (m.transposed) return product.add(y, y, rows.size(), team);
+    product.add(y, y, rows.size(), team, memory_of(m.table, {rows.end, rows.end + rows.size()}));
     for (Index i = 0; i < rows.size(); ++i) {
       *roots.at(i, 0) = m.weights ? static_cast<T>(std::sqrt(m.weights[rows.begin + i])) : 1;
     }
@@ -220,13 +227,39 @@ Resources resources_for(const Operand& m, Index work_per_entry, Resources grante
   return resources_for(m.rows() * m.cols() * (work_per_entry + 8), granted);
 }
 
+template <class T>
+void narrow_product(const DenseView& matrix, const PanelMatrix<T>& basis, const Output& output,
+                    Team& team) {
+  constexpr Index kStep = 4 * kTileRows;
+  std::vector<PanelMatrix<T>> blocks(team.size());
+  team.run(
+      ceil_div(matrix.rows, kStep), matrix.rows * matrix.cols * 16, [&](Index task, int thread) {
+        PanelMatrix<T>& block = blocks[thread];
+        if (block.rows() == 0) block = PanelMatrix<T>(kStep, basis.cols());
+        const Range rows = nth_block(task, kStep, matrix.rows);
+        for (Index panel = 0; panel < basis.panels(); ++panel) {
+          const Range cols = basis.panel_cols(panel);
+          multiply_in_place<T>(plain_rows<T>(matrix, rows.begin, 0), rows.size(), matrix.cols,
+                               {basis.at(0, cols.begin)}, cols.size(), {block.at(0, cols.begin)});
+        }
+        unpack(block, output, rows);
+      });
+}
+
 void cross_product(const Operand& m, const DenseView& basis, const DenseView& other,
                    const Output& output, Resources resources) {
   with_float_type(m.precision, [&]<class T>(T /*type*/) {
     Team team(resources_for(m, 2 * output.cols, resources));
-    reduce_blocks(m, pack<T>(basis), output.rows * output.cols, team, [&](Index capacity) {
-      return CrossSum<T>{other, {output.rows, output.cols, Shape::general}, {capacity, other.cols}};
-    }).product.write(output, team);
+    // Each entry serves few products, so the block had better stay in cache.
+    const Index block_rows =
+        std::clamp<Index>(400'000 / (m.cols() * Index{sizeof(T)}), 48, kBlockRows) / kTileRows *
+        kTileRows;
+    reduce_blocks(m, pack<T>(basis), output.rows * output.cols, block_rows, team,
+                  [&](Index capacity) {
+                    return CrossSum<T>{
+                        other, {output.rows, output.cols, Shape::general}, {capacity, other.cols}};
+                  })
+        .product.write(output, team);
   });
 }
 
@@ -237,10 +270,11 @@ void scatter(const Operand& m, const DenseView& basis, const Output& product, co
   with_float_type(m.precision, [&]<class T>(T /*type*/) {
     const Index size = product.cols;
     Team team(resources_for(m, size, resources));
-    const auto total = reduce_blocks(m, pack<T>(basis), size * size, team, [&](Index capacity) {
-      return ScatterSum<T>{
-          m, {size, size, Shape::symmetric}, {1, size, Shape::general}, {capacity, 1}};
-    });
+    const auto total =
+        reduce_blocks(m, pack<T>(basis), size * size, kBlockRows, team, [&](Index capacity) {
+          return ScatterSum<T>{
+              m, {size, size, Shape::symmetric}, {1, size, Shape::general}, {capacity, 1}};
+        });
     total.product.write(product, team);
     total.sums.write(sums, team);
   });
@@ -262,8 +296,14 @@ void product(const Operand& m, const DenseView& vectors, const Output& output,
     const Index step = std::min<Index>(m.rows(), m.transposed ? 128 : 48);
     const PanelMatrix<T> basis = pack<T>(vectors);
     Team team(resources_for(m, vectors.cols, resources));
-    std::vector<std::optional<BlockReader<T>>> readers(team.size());
     const Index work = m.rows() * m.cols() * (vectors.cols + 8);
+    const auto* dense = std::get_if<DenseView>(m.table.parts.data());
+    if (dense != nullptr && has_plain_rows<T>(*dense) && m.table.parts.size() == 1 &&
+        !m.transposed && m.weights == nullptr && m.table.scaling.shift == nullptr &&
+        vectors.cols <= 32) {
+      return narrow_product(*dense, basis, output, team);
+    }
+    std::vector<std::optional<BlockReader<T>>> readers(team.size());
     team.run(ceil_div(m.rows(), step), work, [&](Index block, int thread) {
       if (!readers[thread]) readers[thread].emplace(m, basis, step);
       const Range rows = nth_block(block, step, m.rows());

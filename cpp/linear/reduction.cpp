@@ -47,6 +47,39 @@ void add_symmetric_rows(const T* rows, Index stride, Index first, const T* x, T*
   for (int r = 0; r < Count; ++r) y[first + r] += sum(dots[r]);
 }
 
+// Applies I - strength * v v^T to the first `size` rows of a panel.
+template <class T>
+void reflect(const T* v, Index size, T strength, T* panel) {
+  constexpr Index kChains = 4;  // independent sums in flight
+  const auto entry = [panel](Index row, Index vector) {
+    return panel + row * kPanelWidth<T> + vector * kLanes<T>;
+  };
+  Vec<T> dots[kChains][kTileVectors];
+  for (auto& chain : dots) std::ranges::fill(chain, T{0});
+  const auto add = [&](Index row, Index chain) {
+    for (Index j = 0; j < kTileVectors; ++j) {
+      dots[chain][j] = fma(Vec<T>(v[row]), Vec<T>::load(entry(row, j)), dots[chain][j]);
+    }
+  };
+  Index row = 0;
+  for (; row + kChains <= size; row += kChains) {
+#pragma GCC unroll 4
+    for (Index chain = 0; chain < kChains; ++chain) add(row + chain, chain);
+  }
+  for (; row < size; ++row) add(row, 0);
+  Vec<T> steps[kTileVectors];
+  for (Index j = 0; j < kTileVectors; ++j) {
+    steps[j] = (dots[0][j] + dots[1][j] + dots[2][j] + dots[3][j]) * -strength;
+  }
+#pragma GCC unroll 2
+  for (row = 0; row < size; ++row) {
+    const Vec<T> factor = v[row];
+    for (Index j = 0; j < kTileVectors; ++j) {
+      fma(factor, steps[j], Vec<T>::load(entry(row, j))).store(entry(row, j));
+    }
+  }
+}
+
 // Householder reflections from the last row up. Each reflector replaces the row it cleared, and
 // their effect on the rows above is applied a batch at a time, as one product.
 template <class T>
@@ -95,20 +128,16 @@ class Reduction {
 
   // Turns eigenvectors of the tridiagonal matrix into those of the original.
   void transform_back(Eigen::Map<RowMatrix<double>>& vectors) const {
-    constexpr Index kGroup = 4;
+    constexpr Index kWidth = kPanelWidth<T>;
     const Index count = vectors.rows();
-    team_.run(ceil_div(count, kGroup), 4 * count * size_ * size_, [&](Index task, int /*thread*/) {
-      const Range part = nth_block(task, kGroup, count);
-      RowMatrix<T> group = RowMatrix<T>::Zero(part.size(), stride_);
-      group.leftCols(size_) = vectors.middleRows(part.begin, part.size()).template cast<T>();
-      for (Index i = 1; i < size_; ++i) {
-        const auto v = storage_.row(i).head(i);
-        for (Index j = 0; j < part.size(); ++j) {
-          auto z = group.row(j).head(i);
-          z -= (strengths_[i] * z.dot(v)) * v;
-        }
-      }
-      vectors.middleRows(part.begin, part.size()) = group.leftCols(size_).template cast<double>();
+    team_.run(ceil_div(count, kWidth), 4 * count * size_ * size_, [&](Index task, int /*thread*/) {
+      const Range part = nth_block(task, kWidth, count);
+      RowMatrix<T> panel = RowMatrix<T>::Zero(size_, kWidth);
+      panel.leftCols(part.size()) =
+          vectors.middleRows(part.begin, part.size()).transpose().template cast<T>();
+      for (Index i = 1; i < size_; ++i) reflect(&storage_(i, 0), i, strengths_[i], panel.data());
+      vectors.middleRows(part.begin, part.size()) =
+          panel.leftCols(part.size()).transpose().template cast<double>();
     });
   }
 
@@ -138,7 +167,7 @@ class Reduction {
     auto w = pending_.row(2 * waiting + 1).head(i);
     v = storage_.row(i).head(i);
 
-    const Index tasks = i < 192 ? 1 : std::min(2 * ceil_div(i, 512), kMostTasks);
+    const Index tasks = i < 160 ? 1 : std::min(2 * ceil_div(i, 512), kMostTasks);
     // Equal areas of the triangle.
     const auto boundary = [&](Index task) {
       const double share = std::sqrt(static_cast<double>(task) / static_cast<double>(tasks));

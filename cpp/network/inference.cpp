@@ -16,10 +16,7 @@ template <class T>
 class Weights {
  public:
   Weights(const DenseView& matrix, Index rows) : matrix_(matrix) {
-    const bool readable = matrix.dtype == kDtypeOf<T> && matrix.col_stride == sizeof(T) &&
-                          matrix.row_stride % Index{sizeof(T)} == 0 &&
-                          reinterpret_cast<std::uintptr_t>(matrix.data) % sizeof(T) == 0;
-    if (readable && rows <= 2 * kTileRows) {
+    if (has_plain_rows<T>(matrix) && rows <= 2 * kTileRows) {
       in_place_ = matrix.cols % kLanes<T> == 0 ? matrix.cols
                                                : matrix.cols / kPanelWidth<T> * kPanelWidth<T>;
     }
@@ -33,7 +30,7 @@ class Weights {
 
   [[nodiscard]] Strip<const T> strip(Index col) const {
     if (col >= in_place_) return {packed_.at(0, col - in_place_)};
-    return {reinterpret_cast<const T*>(matrix_.data) + col, matrix_.row_stride / Index{sizeof(T)}};
+    return plain_rows<T>(matrix_, 0, col);
   }
 
  private:
@@ -56,15 +53,12 @@ struct Workspace {
   PanelMatrix<T> targets;
 };
 
-// Turns gaps into zeros if they are allowed, and says whether what is left is finite.
+// A value that is not finite spoils every sum in its row, so one column of a product tells.
 template <class T>
-bool clean_input(PanelMatrix<T>& x, Range rows, bool gaps) {
-  if (gaps) corrupt(x, rows, Noise::none, x, RandomField{}, x);
-  Vec<T> finite = is_number(Vec<T>(T{0}));
-  for_each_vector<T>(rows, {0, x.cols()}, [&](Index row, Index col) {
-    finite = finite & is_number(x.load(row, col) * T{0});
-  });
-  return sum(finite & T{1}) == static_cast<T>(kLanes<T>);
+bool is_finite(const PanelMatrix<T>& product, Range rows) {
+  bool finite = true;
+  for (Index row = 0; row < rows.size(); ++row) finite &= std::isfinite(*product.at(row, 0));
+  return finite;
 }
 
 template <class T>
@@ -79,16 +73,20 @@ std::vector<Stage<T>> prepare_stages(const Network& network, Index rows) {
   return stages;
 }
 
+// Returns whether the input was finite.
 template <class T>
-void apply_stage(const Stage<T>& stage, const PanelMatrix<T>& input, Range rows,
-                 PanelMatrix<T>& output) {
+bool apply_stage(const Stage<T>& stage, const PanelMatrix<T>& input, Range rows,
+                 PanelMatrix<T>& output, Lookahead& lookahead) {
+  bool finite = true;
   for (Index panel = 0; panel < output.panels(); ++panel) {
     const Range cols = output.panel_cols(panel);
     multiply<T>(input, rows, {0, input.cols()}, stage.weights.strip(cols.begin), cols.size(),
-                {output.at(0, cols.begin)});
+                {output.at(0, cols.begin)}, &lookahead);
+    if (panel == 0) finite = is_finite(output, rows);
     if (stage.bias.rows() > 0)
       add_bias_and_activate(output, rows, cols, stage.bias, stage.activation);
   }
+  return finite;
 }
 
 // Calls finish(workspace, rows) on each block. With `targets`, they are loaded too, and the last
@@ -103,9 +101,13 @@ bool run_blocks(const Query& query, const Table* targets, Resources resources,
   const Index work = inputs.rows * (query.network.work_per_row() + 16 * inputs.cols);
   Team team(resources_for(work, resources));
   // Tall enough to reuse each panel of weights, low enough for wide rows to stay in cache.
-  const Index tallest = std::clamp<Index>(160'000 / (inputs.cols * Index{sizeof(T)}), 24, 96);
+  const bool cached_weights = query.network.work_per_row() * sizeof(T) < 400'000;
+  const Index tallest = std::clamp<Index>(
+      (cached_weights ? 160'000 : 600'000) / (inputs.cols * Index{sizeof(T)}), 24, 96);
   const Index step = std::min(
       inputs.rows, round_up(std::min(tallest, ceil_div(inputs.rows, team.size())), kTileRows));
+  const Index tiles =
+      ceil_div(step * query.network.work_per_row(), kTileRows * kPanelWidth<T> * 256);
   std::vector<Workspace<T>> workspaces(team.size());
   std::atomic<bool> finite = true;
   team.run(ceil_div(inputs.rows, step), work, [&](Index task, int thread) {
@@ -120,9 +122,11 @@ bool run_blocks(const Query& query, const Table* targets, Resources resources,
     const Range rows{0, block.size()};
     gather(inputs, {block}, {0, inputs.cols}, space.values.front());
     if (targets != nullptr) gather(*targets, {block}, {0, targets->cols}, space.targets);
-    if (!clean_input(space.values.front(), rows, query.gaps)) finite = false;
+    if (query.gaps) fill_gaps(space.values.front(), rows);
+    Lookahead lookahead(memory_of(inputs, nth_block(task + 1, step, inputs.rows)), tiles);
     for (std::size_t i = 0; i < stages.size(); ++i) {
-      apply_stage(stages[i], space.values[i], rows, space.values[i + 1]);
+      if (!apply_stage(stages[i], space.values[i], rows, space.values[i + 1], lookahead))
+        finite = false;
     }
     finish(space, block);
   });

@@ -11,6 +11,13 @@ Vec<T> fill_gaps(Vec<T> x) {
   return is_number(x) & x;
 }
 
+template <class T>
+void fill_gaps(PanelMatrix<T>& matrix, Range rows) {
+  for_each_vector<T>(rows, {0, matrix.cols()}, [x = matrix.view()](Index row, Index col) {
+    x.store(row, col, fill_gaps(x.load(row, col)));
+  });
+}
+
 // Inverted dropout. The backward pass draws the same factors again instead of storing them.
 template <class T>
 class Dropout {
@@ -43,9 +50,10 @@ void corrupt(const PanelMatrix<T>& clean, Range rows, Noise noise, const PanelMa
   const Index cols = clean.cols();
   const auto table = levels.view();
   const auto run = [&](const auto& change) {
-    for_each_vector<T>(rows, {0, cols}, [=, from = clean.view(), to = noisy.view()](Index row, Index col) {
-      to.store(row, col, fill_gaps(change(from.load(row, col), row * cols + col, col)));
-    });
+    for_each_vector<T>(
+        rows, {0, cols}, [=, from = clean.view(), to = noisy.view()](Index row, Index col) {
+          to.store(row, col, fill_gaps(change(from.load(row, col), row * cols + col, col)));
+        });
   };
   switch (noise) {
     case Noise::none:

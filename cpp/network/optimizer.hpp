@@ -32,16 +32,17 @@ class Penalty {
   void add_gradient(const Parameter<T>& parameter, const ParameterBlock& block, T* gradient) const {
     if (!parameter.penalised || (decay_ == 0 && elimination_ == 0)) return;
     const T* weights = parameter.value.at(block.rows.begin, block.cols.begin);
-    for_each_vector<T>({0, block.rows.size()}, {0, block.cols.size()}, [=, *this](Index row, Index col) {
-      const Index offset = row * kPanelWidth<T> + col;
-      const Vec<T> w = Vec<T>::load(weights + offset);
-      Vec<T> slope = decay_;
-      if (elimination_ != 0) {
-        const Vec<T> spread = fma(w, w, T{1});
-        slope = slope + elimination_ / (spread * spread);
-      }
-      fma(slope, w, Vec<T>::load(gradient + offset)).store(gradient + offset);
-    });
+    for_each_vector<T>({0, block.rows.size()}, {0, block.cols.size()},
+                       [=, *this](Index row, Index col) {
+                         const Index offset = row * kPanelWidth<T> + col;
+                         const Vec<T> w = Vec<T>::load(weights + offset);
+                         Vec<T> slope = decay_;
+                         if (elimination_ != 0) {
+                           const Vec<T> spread = fma(w, w, T{1});
+                           slope = slope + elimination_ / (spread * spread);
+                         }
+                         fma(slope, w, Vec<T>::load(gradient + offset)).store(gradient + offset);
+                       });
   }
 
  private:

@@ -121,8 +121,8 @@ void Pass<T>::times_transposed_weights(Team& team, const PanelMatrix<T>& input,
               square.begin() + round_up(cols.size(), kLanes<T>) * kWidth, T{0});
     for (Index row = part.begin; row < part.end; row += kWidth) {
       const Index count = std::min(kWidth, part.end - row);
-      multiply<T>(weights, cols, nth_block(half, half_depth, depth), {transposed_.at(0, row)}, count,
-                  {square.data()});
+      multiply<T>(weights, cols, nth_block(half, half_depth, depth), {transposed_.at(0, row)},
+                  count, {square.data()});
       transpose_strip(square.data(), cols.size(), count,
                       (half == 0 ? output : second_half_).at(row, cols.begin));
     }
@@ -172,7 +172,7 @@ void Pass<T>::load(const Examples& examples, Team& team) {
     if (first_trained_ == 0) {
       corrupt_rows(rows);
     } else if (model_.settings.gaps) {
-      corrupt(data, rows, Noise::none, model_.noise_table, chunk_.random, data);
+      fill_gaps(data, rows);
     }
   });
 }
@@ -244,10 +244,12 @@ void Pass<T>::backward(Index layer, Team& team) {
                   dropout.apply(delta, rows, cols);
                   const Vec<T> undo_boost = dropout.kept_share();
                   with_activation(model_.layers[layer - 1].activation, [&]<Activation Kind>() {
-                    for_each_vector<T>(rows, cols, [undo_boost, x = value.view(), g = delta.view()](Index row, Index col) {
-                      const Vec<T> y = x.load(row, col) * undo_boost;
-                      g.store(row, col, through_activation<Kind>(g.load(row, col), y));
-                    });
+                    for_each_vector<T>(
+                        rows, cols,
+                        [undo_boost, x = value.view(), g = delta.view()](Index row, Index col) {
+                          const Vec<T> y = x.load(row, col) * undo_boost;
+                          g.store(row, col, through_activation<Kind>(g.load(row, col), y));
+                        });
                   });
                 });
 }

@@ -15,14 +15,16 @@ struct Plan {
   // and keeps its own gradient: a narrow network has too few panels to share.
   Index lanes;
 
-  Plan(Index batch, Index work_per_row) {
+  Plan(const TrainingSettings& settings, Index work_per_row) {
+    const Index batch = settings.batch_size;
     constexpr Index kNarrowWork = 40'000;
     constexpr Index kLaneWork = 150'000;
     constexpr Index kMostLanes = 16;
     const bool narrow = work_per_row <= kNarrowWork;
     const Index lane_rows = std::clamp<Index>(kLaneWork / work_per_row, 64, 128);
     const Index chunks = narrow ? std::max<Index>(1, batch / lane_rows) : ceil_div(batch, 256);
-    chunk_rows = ceil_div(batch, chunks);
+    // Trimming ranks the whole batch at once.
+    chunk_rows = settings.trim_fraction > 0 ? batch : ceil_div(batch, chunks);
     lanes = narrow ? std::min(ceil_div(batch, chunk_rows), kMostLanes) : 1;
   }
 };
@@ -31,9 +33,7 @@ template <class T>
 class PanelTrainer final : public Trainer {
  public:
   PanelTrainer(const Network& network, const TrainingSettings& settings)
-      : work_per_row_(network.work_per_row()),
-        plan_(settings.batch_size, work_per_row_),
-        penalty_(settings) {
+      : work_per_row_(network.work_per_row()), plan_(settings, work_per_row_), penalty_(settings) {
     model_.layers = network.layers;
     model_.settings = settings;
     if (settings.noise != Noise::none) model_.noise_table = pack<T>(settings.noise_table);
@@ -71,7 +71,8 @@ class PanelTrainer final : public Trainer {
     for (Index step = 0; step < std::ssize(rates) && std::isfinite(loss); ++step) {
       const RowSelection batch{nth_block(step, batch_size, std::ssize(order)), order.data()};
       if (step + 1 < std::ssize(rates)) {
-        prefetch(examples.inputs, {nth_block(step + 1, batch_size, std::ssize(order)), order.data()});
+        prefetch(examples.inputs,
+                 {nth_block(step + 1, batch_size, std::ssize(order)), order.data()});
       }
       const RandomField random = RandomField(model_.settings.seed).split(steps_taken + step);
       const Update<T> update(model_.settings, rates[step], steps_taken + step + 1);

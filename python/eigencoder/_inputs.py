@@ -116,6 +116,8 @@ def as_weights(sample_weight: Any, rows: int) -> Array | None:
 
 def take_rows(X: Matrix, rows: Array | slice) -> Array:
     """Some rows, as a dense array on the host."""
+    if is_dask(X):
+        return take_rows(X[rows].compute(), slice(None))
     if on_device(X) and not isinstance(rows, slice):
         rows = sys.modules["cupy"].asarray(rows)
     return X[rows].toarray() if scipy.sparse.issparse(X) else to_host(X[rows])

@@ -172,7 +172,7 @@ class Subspace(Encoder):
                 "The variances overflow float32. Rescale the data, or convert it to float64."
             )
         # What is no larger than the rounding of the columns it is made of is no variance at all.
-        resolution = 2.3e-13 if request.single else 1e-27
+        resolution = 2.3e-13 if request.single else 1e-29
         if squares[-1] <= resolution * total:
             squares = np.where(
                 squares > resolution * (axes * axes * spread).sum(axis=1), squares, 0

@@ -14,7 +14,7 @@ from ._columns import ColumnStats
 from ._inputs import FLOAT32, as_weights
 from ._network.base import ACTIVATION, RATE, NetworkEstimator
 from ._network.dataset import Source
-from ._network.initial import start_from_pca
+from ._network.initial import output_bias, start_from_pca
 from ._network.noise import noise_table
 from ._network.scaling import choose_space
 from ._parameters import AUTO, FLAG, is_sequence, one_of, parameter
@@ -171,6 +171,7 @@ class Autoencoder(NetworkEstimator):
         activations, widths = self._activations(), self._widths()
         self._space_ = choose_space(stats, self.scale, activations[-1] == "sigmoid", self.loss)
         self._build(widths + widths[-2::-1], activations, len(widths) - 1 if self.tied else None)
+        self.intercepts_[-1][:] = output_bias(activations[-1], self._space_.mean)
         if from_pca and data.rows > 1:
             sample = self._sample_values(data.scaled(self._space_.scaling), 20_000)
             start_from_pca(self._backend(sample), self._network(), sample, decodes=True)

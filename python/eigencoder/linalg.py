@@ -30,17 +30,17 @@ def _require_symmetric(backend: Backend, A: Matrix) -> None:
 
 
 def _iterate(backend: Backend, A: Matrix, k: int) -> Pairs | None:
-    """Gives up after a third of the time that a direct solution would take."""
-    width, budget = 8, len(A) / 8
-    if budget < 4 * k + 12 * width:
+    """Gives up after about the time that a direct solution would take."""
+    width, budget = 8, len(A) / 3
+    if budget < 10 * k + 36 * width:
         return None
-    tolerance = 1e-6 if A.dtype == FLOAT32 else 1e-13
+    tolerance = 1e-6 if A.dtype == FLOAT32 else 1e-12
 
-    def converged(values: Array, residuals: Array) -> bool:
-        return bool(residuals.max() <= tolerance * np.abs(values).max())
+    def shortfall(values: Array, residuals: Array) -> float:
+        return float(residuals.max() / (tolerance * np.abs(values).max() or np.inf))
 
-    apply = partial(backend.product, Operand(A))
-    return iterated_pairs(backend, apply, len(A), k, width, converged, budget)
+    apply = partial(backend.product, Operand(backend.resident(A), single=A.dtype == FLOAT32))
+    return iterated_pairs(backend, apply, len(A), k, width, shortfall, budget)
 
 
 def eigh(

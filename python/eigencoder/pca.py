@@ -98,9 +98,11 @@ class PCA(Subspace):
             # leave a real variance that whitening must not blow up.
             shares = np.square(self.components_, dtype=np.float64)
             offsets = columns.weight * (columns.mean * (1 if factor is None else factor)) ** 2
-            rounding = float(np.finfo(dtype).eps) ** 2 * (shares * (spread + offsets)).sum(axis=1)
+            rounding = (
+                float(np.finfo(dtype).eps) ** 2 * (spread + offsets) + 1e-26 * spread
+            ) * shares
             self._deviations_[
-                squares < np.minimum(rounding, 1e-6 * (shares * spread).sum(axis=1))
+                squares < np.minimum(rounding.sum(axis=1), 1e-6 * (shares * spread).sum(axis=1))
             ] = 0
 
     def _expected_shapes(self) -> Shapes:

@@ -57,7 +57,8 @@ class Gpu(Host):
     def fuse(formula: Function) -> Function:
         import cupy
 
-        return cupy.fuse(formula)
+        # The default name is the function's, and "<lambda>" is no name for a kernel.
+        return cupy.fuse(kernel_name="eigencoder_formula")(formula)
 
     def resident(self, matrix: Matrix) -> Matrix:
         """Uploads a dense matrix if it leaves room for the work; the rest is streamed."""

@@ -27,7 +27,7 @@ class Formulas:
         }
         # A gradient g, carried back through the activation whose output was y.
         backward: dict[str, Callable[[Matrix, Matrix], Matrix]] = {
-            "identity": lambda g, y: +g,
+            "identity": lambda g, y: g * 1,
             "relu": lambda g, y: g * (y > 0),
             "leaky_relu": lambda g, y: xp.where(y > 0, g, g * LEAKY_SLOPE),
             "tanh": lambda g, y: g * (1 - y * y),

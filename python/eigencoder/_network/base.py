@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import to_host
 from .._backends.spec import (
     ACTIVATIONS,
     NOISES,
@@ -41,7 +40,7 @@ from .._parameters import (
     per_item,
 )
 from .dataset import Dataset, Source, TrainingState, scaled_values
-from .initial import random_weights
+from .initial import output_bias, random_weights
 from .noise import noise_table
 from .scaling import Space, require_same_scale
 from .training import Schedule, penalty, train
@@ -106,7 +105,7 @@ class NetworkEstimator(Encoder):
         if any(map(is_dask, inputs)):
             from .._cluster.dataset import scatter_rows
 
-            return scatter_rows(self._backend(inputs[0]), inputs, targets, weights, self._seed_)
+            return scatter_rows(self, inputs, targets, weights)
         backend = self._backend(inputs[0])
         table = Table([backend.resident(part) for part in inputs])
         expected = None if targets is None else Table([backend.resident(targets)])
@@ -157,6 +156,8 @@ class NetworkEstimator(Encoder):
             self.intercepts_.append(np.zeros(widths[i + 1], self.coefs_[0].dtype))
             place = len(activations) - 1 - i if tied else i
             layers.append(Layer(place, i, tied, ACTIVATIONS.index(activation)))
+        # Inputs that are not centred would start whole units on or off.
+        self.intercepts_[0] -= np.einsum("i,ij->j", self._space_.mean, self.coefs_[0])
         self._layers_ = tuple(layers)
         self._depth_ = len(self._widths()) - 1
 
@@ -220,8 +221,8 @@ class NetworkEstimator(Encoder):
         """Trains layer ``depth`` as an autoencoder. Returns its decoder's weights and bias."""
         below = self._layers_[:depth]
         space, level, relative = self._space_, self.noise_level, False
-        values = self._sample_values(data, 512)
         if below:
+            values = self._sample_values(data, 512)
             backend = self._backend(values)
             values = self._forward(self._network(below), values, UNSCALED, self._single_, False)
             space = Space.of(ColumnStats.of(backend, values), UNSCALED, self._space_.pixels)
@@ -240,8 +241,7 @@ class NetworkEstimator(Encoder):
         coefs = self.coefs_[: depth + 1]
         if not decoder.transposed:
             coefs.append(coefs[depth].T * 0.5)
-        linear = ACTIVATIONS[decoder.activation] == "identity"
-        start = np.asarray(to_host(values).mean(axis=0) * linear)
+        start = output_bias(ACTIVATIONS[decoder.activation], space.mean)
         network = Network(
             coefs,
             [*self.intercepts_[: depth + 1], start],
@@ -337,7 +337,7 @@ class NetworkEstimator(Encoder):
     def _expected_shapes(self) -> Shapes:
         space: Space = self._space_
         width = self.n_features_in_
-        per_column = (*space.scaling, space.spread, space.lowest, space.highest)
+        per_column = (*space.scaling, space.mean, space.spread, space.lowest, space.highest)
         shapes: Shapes = {f"column statistic {i}": (a, (width,)) for i, a in enumerate(per_column)}
         for i, layer in enumerate(self._layers_):
             fan_out = self.intercepts_[layer.bias].size

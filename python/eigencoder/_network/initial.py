@@ -21,12 +21,19 @@ def random_weights(
     return weights if single else weights.astype(np.float64)
 
 
-def principal_axes(backend: Backend, sample: Array, count: int) -> tuple[Array, Array, Array]:
-    """The mean, the axes as rows, and the standard deviation along each."""
+def output_bias(activation: str, mean: Array) -> Array:
+    """Starts an output at its target's mean."""
+    if activation != "sigmoid":
+        return mean
+    inside = np.clip(mean, 0.01, 0.99)
+    return np.log(inside / (1 - inside))
+
+
+def principal_axes(backend: Backend, sample: Array, count: int) -> tuple[Array, Array]:
+    """The mean, and the axes as rows."""
     count = min(count, *sample.shape)
     spectrum, _ = routes.solve(backend, sample, None, Request(count, True, False, True))
-    squares, axes = spectrum.pairs
-    return spectrum.columns.mean, axes, np.sqrt(squares / len(sample))
+    return spectrum.columns.mean, spectrum.pairs.vectors
 
 
 def _linear_range(activation: str, reach: Array) -> tuple[float, Array, Array, float]:
@@ -54,10 +61,11 @@ def start_from_pca(backend: Backend, network: Network, sample: Array, decodes: b
     """
     hidden = network.layers[:-1] if decodes else network.layers
     width = min(network.weights_of(layer).shape[1] for layer in hidden)
-    mean, axes, _ = principal_axes(backend, sample, width)
+    mean, axes = principal_axes(backend, sample, width)
     count = len(axes)
     codes = backend.product(Operand(sample - mean), axes.T)
-    reach = 1.05 * np.abs(codes).max(axis=0)
+    # A lone layer has no other units to catch a new row beyond the sample's range.
+    reach = np.abs(codes).max(axis=0) * (1.05 if len(hidden) > 1 else 2.0)
 
     # The signal is (input of the layer - level) @ reading.
     level, reading = mean, axes.T
@@ -72,7 +80,7 @@ def start_from_pca(backend: Backend, network: Network, sample: Array, decodes: b
                 weights[:] = (
                     reading @ axes / (np.maximum(centre * (1 - centre), 0.1) if squashed else 1)
                 )
-            bias[:] = (np.log(centre / (1 - centre)) if squashed else mean) - level @ weights
+            bias[:] = output_bias(activation, mean) - level @ weights
             return
         gain, offset, carried, slope = _linear_range(activation, reach)
         if not layer.transposed:

@@ -12,7 +12,8 @@ _FEWEST_PIXELS = 32
 
 class Space(NamedTuple):
     scaling: Affine
-    # Each column's spread and range, once scaled.
+    # Each column's mean, spread and range, once scaled.
+    mean: Array
     spread: Array
     lowest: Array
     highest: Array
@@ -27,7 +28,9 @@ class Space(NamedTuple):
             np.where(stats.weight > 0, (bound - shift) * factor, 0)
             for bound in (stats.lowest, stats.highest)
         )
-        return cls(scaling, stats.std * factor, lowest, highest, pixels)
+        return cls(
+            scaling, (stats.mean - shift) * factor, stats.std * factor, lowest, highest, pixels
+        )
 
     def require_probabilities(self, stats: ColumnStats, slack: float = 1e-9) -> None:
         scaled = Space.of(stats, self.scaling)
@@ -87,16 +90,12 @@ def require_same_scale(reference: ColumnStats, other: ColumnStats, name: str) ->
     comparable = (reference.lowest < reference.highest) & (other.lowest < other.highest)
     if not comparable.any():
         return
-    low, high = (bound[comparable] for bound in (reference.lowest, reference.highest))
-    other_low, other_high = (bound[comparable] for bound in (other.lowest, other.highest))
-    ratio = other.std[comparable] / reference.std[comparable]
-    distance = np.maximum(other_low - high, low - other_high)
+    spread, other_spread = reference.std[comparable], other.std[comparable]
+    distance = np.abs(other.mean - reference.mean)[comparable]
     # A handful of rows says little about a spread.
-    reliable = min(reference.weight.max(), other.weight.max()) >= 10
-    limit = 1 if reliable else 20
-    mismatched = (ratio > 20 * limit) | (ratio < 0.05 / limit)
-    mismatched |= distance > 2 * limit * np.maximum(high - low, other_high - other_low)
-    if mismatched.mean() >= 0.4:
+    slack = 1 if min(reference.weight.max(), other.weight.max()) >= 10 else 20
+    wide, narrow = np.maximum(spread, other_spread), np.minimum(spread, other_spread)
+    if np.mean((wide > 20 * slack * narrow) | (distance > 2 * slack * wide)) >= 0.5:
         raise ValueError(
             f"{name} is on a very different scale from X: it ranges from {other.lowest.min():.4g} "
             f"to {other.highest.max():.4g}, and X from {reference.lowest.min():.4g} to "

@@ -50,28 +50,29 @@ def _leading(
     width = block_width(m.matrix, count)
     require_memory(8.0 * size * basis_size(count, width), f"Iterating for {count:,} components")
 
+    negligible = 0.0
+
     def is_drowned(values: Array) -> bool:
         return bool(values[-1] * tolerance < noise * values[0])
 
-    def converged(values: Array, residuals: Array) -> bool:
+    def shortfall(values: Array, residuals: Array) -> float:
+        if values[0] <= negligible or (is_drowned(values) and m.single):
+            return 0.0
         if is_drowned(values):
             # Locked vectors must be exact, or their error would show in the next band.
-            return m.single or bool(
-                (residuals[values > 1e-4 * values[0]] <= noise * values[0]).all()
-            )
-        return bool((residuals <= tolerance * values).all())
+            return float(residuals[values > 1e-4 * values[0]].max() / (noise * values[0]))
+        return float((residuals / values).max() / tolerance)
 
     found = Pairs(np.empty(0), np.empty((0, size)))
     while len(found.values) < count:
         missing = count - len(found.values)
         band = iterated_pairs(
-            backend, apply, size, missing, width, converged, budget, found.vectors
+            backend, apply, size, missing, width, shortfall, budget, found.vectors
         )
         if band is None:
             return None
-        top = found.values[0] if len(found.values) else 0.0
         kept = missing
-        if is_drowned(band.values) and band.values[0] > 1e-28 * top:
+        if is_drowned(band.values) and band.values[0] > negligible:
             if m.single:
                 exact = m._replace(single=False)
                 return _leading(
@@ -79,6 +80,7 @@ def _leading(
                 )
             kept = int(np.count_nonzero(band.values > 1e-4 * band.values[0]))
         found = Pairs(*(np.concatenate([a, b[:kept]]) for a, b in zip(found, band, strict=True)))
+        negligible = 1e-29 * found.values[0]
     return Pairs(np.maximum(found.values, 0), found.vectors)
 
 

@@ -9,6 +9,8 @@ from .._backends.spec import Array, Backend, Operand
 from .scatter import EPSILON, Pairs, largest_pairs
 
 Apply = Callable[[Array], Array]  # a symmetric operator, on the columns of a block
+# From Ritz values and residual norms, the factor by which the worst residual is too large.
+Shortfall = Callable[[Array, Array], float]
 _MOST_RESTARTS = 500
 
 
@@ -56,13 +58,23 @@ def basis_size(count: int, block: int) -> int:
     return 3 * count + 8 * block
 
 
+def _is_hopeless(history: list[tuple[int, float]], budget: float) -> bool:
+    """Whether even twice the recent rate of convergence would overrun the budget."""
+    applied, excess = history[-1]
+    earlier = [entry for entry in history if entry[0] <= 0.6 * applied]
+    if not earlier or np.isinf(budget):
+        return False
+    rate = (earlier[-1][1] - excess) / (applied - earlier[-1][0])
+    return 2 * rate * (budget - applied) < excess
+
+
 def _iterate(
     backend: Backend,
     apply: Apply,
     locked: Array,
     count: int,
     width: int,
-    converged: Callable[[Array, Array], bool],
+    shortfall: Shortfall,
     budget: float,
     rng: np.random.Generator,
 ) -> Pairs | None:
@@ -75,6 +87,7 @@ def _iterate(
     projected = np.zeros((capacity, capacity))
     block = rng.standard_normal((size, width))
     used = applied = restarts = since_check = 0
+    history: list[tuple[int, float]] = []
     while applied < budget:
         new = slice(used, used + width)
         block = _new_directions(backend, block, basis[:, : first + used], rng)
@@ -93,7 +106,11 @@ def _iterate(
         # All that the operator adds outside the basis is the next block.
         ends = ritz.vectors[:count, new]
         leak = backend.product(Operand(ends), backend.scatter(Operand(block))[0])
-        done = converged(ritz.values[:count], np.sqrt(np.abs((leak * ends).sum(axis=1))))
+        excess = shortfall(ritz.values[:count], np.sqrt(np.abs((leak * ends).sum(axis=1))))
+        done = excess <= 1
+        history.append((applied, np.log(max(excess, 1))))
+        if not done and applied >= 4 * count + 8 * width and _is_hopeless(history, budget):
+            return None
         if done or full:
             vectors = ritz.vectors[: count if done else None]
             vectors = backend.product(Operand(basis[:, first : first + used]), vectors.T)
@@ -116,23 +133,23 @@ def iterated_pairs(
     size: int,
     count: int,
     width: int,
-    converged: Callable[[Array, Array], bool],
+    shortfall: Shortfall,
     budget: float,
     locked: Array | None = None,
 ) -> Pairs | None:
     """The largest pairs orthogonal to the rows of ``locked``.
 
-    Stops when ``converged(values, residual norms)`` holds. Returns None if that takes more than
+    Stops when the shortfall is down to one. Returns None if that would take more than
     ``budget`` products with a vector, or if the space is too small to iterate in.
     """
     # The answer does not depend on the start beyond the tolerance, so one fixed seed serves.
     rng = np.random.default_rng(0)
     columns = np.empty((size, 0)) if locked is None else locked.T
-    pairs = _iterate(backend, apply, columns, count, width, converged, budget, rng)
+    pairs = _iterate(backend, apply, columns, count, width, shortfall, budget, rng)
     if pairs is None or width >= count:
         return pairs
     # A block finds only as many copies of a repeated eigenvalue as it has columns.
     spans = pairs.values[: count - width] - pairs.values[width - 1 : -1]
     if (spans > 1e-3 * np.abs(pairs.values[: count - width])).all():
         return pairs
-    return _iterate(backend, apply, columns, count, count, converged, budget, rng)
+    return _iterate(backend, apply, columns, count, count, shortfall, budget, rng)

@@ -61,6 +61,10 @@ def largest_pairs(backend: Backend, matrix: Array, count: int) -> Pairs:
     return Pairs(values[::-1], vectors[::-1])
 
 
+def _symmetric(matrix: Array) -> Array:
+    return (matrix + matrix.T) / 2
+
+
 def _rotate_tail(backend: Backend, pairs: Pairs, first: int, basis: Array, tail: Pairs) -> Pairs:
     return Pairs(
         np.concatenate([pairs.values[:first], tail.values]),
@@ -71,7 +75,7 @@ def _rotate_tail(backend: Backend, pairs: Pairs, first: int, basis: Array, tail:
 def graded_pairs(backend: Backend, matrix: Array, tolerance: float) -> Pairs:
     """All eigenpairs, without letting columns in large units swamp the small eigenvalues."""
     size = len(matrix)
-    varying = matrix.diagonal() > 0
+    varying = matrix.any(axis=1)
     if not varying.all():
         # Constant columns have exact answers, which a solver would blur.
         count = int(varying.sum())
@@ -85,13 +89,17 @@ def graded_pairs(backend: Backend, matrix: Array, tolerance: float) -> Pairs:
     top = pairs.values[0]
     if pairs.values[-1] * tolerance >= top * _SOLVER_ERROR:
         return pairs
+    if pairs.values[-1] <= -top * _SEPARATION:
+        return pairs  # a negative variance this large shows that only rounding is left
     first = int(np.count_nonzero(pairs.values > top * _SEPARATION))
     strong, weak = pairs.vectors[:first], pairs.vectors[first:]
     # One Newton step takes the strong directions' last traces out of the weak ones.
     coupling = backend.product(Operand(backend.product(Operand(weak), matrix)), strong.T)
     weak = weak - backend.product(Operand(coupling / pairs.values[:first]), strong)
     projected = backend.product(Operand(backend.product(Operand(weak), matrix)), weak.T)
-    return _rotate_tail(backend, pairs, first, weak, graded_pairs(backend, projected, tolerance))
+    return _rotate_tail(
+        backend, pairs, first, weak, graded_pairs(backend, _symmetric(projected), tolerance)
+    )
 
 
 def leading_pairs(backend: Backend, matrix: Array, count: int, tolerance: float) -> Pairs:
@@ -125,7 +133,7 @@ def refined_pairs(
     if first == len(pairs.values):
         return pairs
     weak = pairs.vectors[first:]
-    projected = measure(weak.T)
+    projected = _symmetric(measure(weak.T))
     tail = graded_pairs(backend, projected, tolerance)
     # Below this, projecting the data is itself all rounding.
     if tail.values[0] > 1e4 * EPSILON * errors[first:].max():

@@ -58,7 +58,7 @@ def shifted_scatter(
     variances = rounded.diagonal() / weight
     if not squares_fit(variances, single):
         return None
-    if not variances.all() and deviations[:, variances == 0].any():
+    if not variances.all() and (deviations.any(axis=0) | (sums != 0))[variances == 0].any():
         return None
     offset = sums / weight if centre else origin
     matrix = rounded - offset[:, None] * (offset * weight) if centre else rounded

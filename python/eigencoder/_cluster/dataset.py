@@ -1,0 +1,263 @@
+"""Networks on a cluster: one shuffle, then rounds of local training and averaging."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any, Self
+
+import dask
+import dask.array as da
+import numpy as np
+import scipy.sparse
+from distributed import Client, get_client
+
+from .._backends import choose_backend
+from .._backends.spec import (
+    UNSCALED,
+    Affine,
+    Array,
+    Backend,
+    Examples,
+    Moments,
+    Network,
+    Settings,
+    Table,
+)
+from .._columns import ColumnStats
+from .._inputs import as_matrix
+from .._network.dataset import Dataset, Rates, TrainingState
+from .._progress import Advance
+from . import chunks_of, row_chunks
+
+# Workers drift apart between rounds; each round costs a model's worth of traffic per worker.
+_MOST_STEPS_PER_ROUND = 100
+
+
+def _deal(arrays: tuple[Any, ...], seed: list[int], hands: int) -> list[tuple[Any, ...]]:
+    """Deals one chunk's rows at random into equal hands."""
+    rng = np.random.default_rng(seed)
+    order = rng.permutation(arrays[0].shape[0])
+    first = int(rng.integers(hands))
+    picks = [np.sort(order[(hand + first) % hands :: hands]) for hand in range(hands)]
+    return [tuple(None if a is None else a[rows] for a in arrays) for rows in picks]
+
+
+def _collect(backend: str, threads: int, *hands: tuple[Any, ...]) -> Dataset | None:
+    def join(pieces: tuple[Any, ...]) -> Any:
+        if pieces[0] is None:
+            return None
+        return (
+            scipy.sparse.vstack(pieces)
+            if scipy.sparse.issparse(pieces[0])
+            else np.concatenate(pieces)
+        )
+
+    X, targets, weights = map(join, zip(*hands, strict=True))
+    if X.shape[0] == 0 or (weights is not None and not weights.any()):
+        return None
+    X = as_matrix(X)
+    examples = Examples(
+        Table([X]), None if targets is None else Table([as_matrix(targets)]), weights
+    )
+    return Dataset.of(choose_backend(backend, threads, X), examples)
+
+
+def _rows(shard: Dataset | None) -> int:
+    return 0 if shard is None else shard.rows
+
+
+def scatter_rows(
+    model: Any, inputs: list[Any], targets: Any, weights: Array | None
+) -> "ClusterDataset":
+    """Gives each worker a random share of every chunk, so that sorted chunks do no harm."""
+    try:
+        client = get_client()
+    except ValueError:
+        raise ValueError(
+            "Fitting a network on a Dask array needs a dask.distributed Client. Start one first."
+        ) from None
+    threads = client.nthreads()
+    if not threads:
+        raise ValueError("The Dask cluster has no workers.")
+    X = da.concatenate([row_chunks(da.asarray(part)) for part in inputs])
+    chunks = zip(X.to_delayed().ravel(), chunks_of(targets, X), chunks_of(weights, X), strict=True)
+    dealt = [
+        dask.delayed(_deal, nout=len(threads))(arrays, [model._seed_, i], len(threads))
+        for i, arrays in enumerate(chunks)
+    ]
+    tasks = []
+    for hand, (worker, allowance) in enumerate(sorted(threads.items())):
+        pieces = [hands[hand] for hands in dealt]
+        with dask.annotate(workers=[worker], allow_other_workers=True):
+            tasks.append(
+                dask.delayed(_collect)(model.backend, model.n_threads or allowance, *pieces)
+            )
+    shards = client.compute(tasks, optimize_graph=False)
+    sizes = client.gather(client.map(_rows, shards))
+    filled = [(shard, size) for shard, size in zip(shards, sizes, strict=True) if size]
+    return ClusterDataset(client, model._backend(None), *map(list, zip(*filled, strict=True)))
+
+
+def _on_shard(
+    shard: Dataset, views: tuple[Any, ...], action: Callable[..., Any], *args: Any
+) -> Any:
+    for view, arguments in views:
+        shard = view(shard, *arguments)
+    return action(shard, *args)
+
+
+def _side_of_split(shard: Dataset, side: int, *arguments: Any) -> Dataset:
+    return shard.split(*arguments)[side]
+
+
+def _sample(shard: Dataset, count: int, seed: int) -> Examples:
+    return shard.sample(count, seed).examples
+
+
+@dataclass(frozen=True)
+class ClusterDataset:
+    client: Client
+    backend: Backend  # for samples brought to this process
+    shards: list[Any]  # futures of a Dataset
+    sizes: list[int]
+    # Applied to a shard where it lies, so that no second future holds the same rows.
+    views: tuple[Any, ...] = ()
+
+    def submit(self, shard: int, action: Callable[..., Any], *args: Any) -> Any:
+        return self.client.submit(
+            _on_shard, self.shards[shard], self.views, action, *args, pure=False
+        )
+
+    def _gather(self, action: Callable[..., Any], *args: Any) -> list[Any]:
+        return self.client.gather([self.submit(i, action, *args) for i in range(len(self.shards))])
+
+    def _viewed(self, view: Callable[..., Dataset], *arguments: Any) -> Self:
+        return replace(self, views=(*self.views, (view, arguments)))
+
+    @property
+    def rows(self) -> int:
+        return sum(self.sizes)
+
+    def stats(self, targets: bool = False) -> ColumnStats:
+        return reduce(ColumnStats.merge, self._gather(Dataset.stats, targets))
+
+    def scaled(self, inputs: Affine, targets: Affine = UNSCALED) -> Self:
+        return self._viewed(Dataset.scaled, inputs, targets)
+
+    def without_targets(self) -> Self:
+        return self._viewed(Dataset.without_targets)
+
+    def split(self, fraction: float, seed: int, stratify: bool) -> tuple[Self, Self]:
+        kept, held = (
+            self._viewed(_side_of_split, side, fraction, seed, stratify) for side in (0, 1)
+        )
+        return replace(kept, sizes=kept._gather(_rows)), replace(held, sizes=held._gather(_rows))
+
+    def sample(self, count: int, seed: int) -> Dataset:
+        inputs, targets, weights = zip(
+            *self._gather(_sample, -(-count // len(self.shards)), seed), strict=True
+        )
+
+        def join(tables: tuple[Table, ...]) -> Table:
+            return Table([np.concatenate([table.parts[0] for table in tables])], tables[0].scaling)
+
+        joined = None if weights[0] is None else np.concatenate(weights)
+        return Dataset(self.backend, Examples(join(inputs), targets[0] and join(targets), joined))
+
+    def mean_loss(self, network: Network, settings: Settings) -> float:
+        loss, weight = np.sum(self._gather(_loss_and_weight, _Parcel(network), settings), axis=0)
+        return float(loss / weight)
+
+    def session(self, network: Network, settings: Settings) -> "ClusterSession":
+        return ClusterSession(self, network, settings)
+
+
+@dataclass(frozen=True)
+class _Parcel:
+    """Keeps Dask from walking through a model in search of tasks."""
+
+    content: Any
+
+    def __reduce__(self) -> Any:
+        return _Parcel, (self.content,)
+
+
+def _loss_and_weight(shard: Dataset, network: _Parcel, settings: Settings) -> tuple[float, float]:
+    return shard.loss_and_weight(network.content, settings)
+
+
+def _train_round(
+    shard: Dataset,
+    network: Network,
+    earlier: Any,
+    settings: Settings,
+    steps: int,
+    epoch: int,
+    first_row: int,
+    rates: Array,
+) -> tuple[list[Array], float, int, Moments]:
+    batch = settings.batch_size
+    order = np.random.default_rng([settings.seed, epoch]).permutation(shard.rows)
+    # A shard that is a few rows short wraps round, so that all take the same steps.
+    order = order[(first_row + np.arange(len(rates) * batch)) % shard.rows]
+    session = shard.session(network, settings, TrainingState(earlier and earlier[3], steps))
+    loss = session.run_rows(
+        shard.numbers(order), lambda first, count: rates[first - steps :][:count], lambda _: None
+    )
+    trained, moments = session.network(), session.state().moments
+    assert moments is not None
+    return trained.coefs + trained.intercepts, loss, len(order), moments
+
+
+def _without_moments(result: tuple[Any, ...]) -> tuple[Any, ...]:
+    return result[:3]
+
+
+def _average(
+    network: Network, *results: tuple[list[Array], float, int]
+) -> tuple[Network, float, int]:
+    arrays, losses, rows = zip(*results, strict=True)
+    means = [sum(copies) / len(copies) for copies in zip(*arrays, strict=True)]
+    return network.with_parameters(means), sum(losses), sum(rows)
+
+
+class ClusterSession:
+    """Each worker keeps its own optimizer state; only weights travel."""
+
+    def __init__(self, data: ClusterDataset, network: Network, settings: Settings) -> None:
+        self.data = data
+        self.steps = 0
+        self._settings = settings._replace(batch_size=min(settings.batch_size, max(data.sizes)))
+        self.steps_per_epoch = -(-data.rows // (len(data.sizes) * self._settings.batch_size))
+        self._network = network
+        self._results: list[Any] = [None] * len(data.sizes)
+
+    def run_epoch(self, rates: Rates, advance: Advance) -> float:
+        client, settings = self.data.client, self._settings
+        epoch, total, seen = self.steps // self.steps_per_epoch, 0.0, 0
+        rounds = -(-self.steps_per_epoch // _MOST_STEPS_PER_ROUND)
+        for steps in np.array_split(np.arange(self.steps_per_epoch), rounds):
+            model = client.scatter([self._network], hash=False)[0]
+            self._results = [
+                self.data.submit(
+                    i,
+                    _train_round,
+                    model,
+                    earlier,
+                    settings._replace(seed=settings.seed + (i << 32)),
+                    self.steps,
+                    epoch,
+                    int(steps[0]) * settings.batch_size,
+                    rates(self.steps, len(steps)),
+                )
+                for i, earlier in enumerate(self._results)
+            ]
+            results = client.gather(client.map(_without_moments, self._results, pure=False))
+            self._network, loss, rows = _average(self._network, *results)
+            self.steps += len(steps)
+            total, seen = total + loss, seen + rows
+            advance(self.data.rows * len(steps) // self.steps_per_epoch)
+        return total / seen
+
+    def network(self) -> Network:
+        return self._network

@@ -1,0 +1,323 @@
+"""Outlier detection by reconstruction error."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse
+from sklearn.base import OutlierMixin, clone
+from sklearn.utils import Tags
+
+from ._backends import beside, namespace_of, to_host
+from ._backends.spec import Affine, Array, Matrix
+from ._base import Estimator, Shapes, row_wise, transaction
+from ._columns import ColumnStats
+from ._groups import find_groups, nearest
+from ._inputs import FLOAT32, is_dask, take_rows
+from ._machine import require_memory
+from ._network.scaling import choose_space
+from ._parameters import (
+    AUTO,
+    NONE,
+    RANDOM_STATE,
+    Rule,
+    draw_seed,
+    number,
+    one_of,
+    parameter,
+)
+from ._subspace import Subspace
+from .autoencoder import Autoencoder, DenoisingAutoencoder
+
+__all__ = ["AnomalyDetector"]
+
+_MODEL = Rule(
+    lambda value: isinstance(value, Autoencoder | Subspace),
+    "an Autoencoder, DenoisingAutoencoder, PCA or LinearAutoencoder",
+)
+_HELD_OUT_SHARE = 0.2
+_MOST_HELD_OUT = 20_000
+# The default model trains briefly: given longer, it starts to learn the outliers too.
+_STEPS = 400
+_BATCH = 64
+_BLOCK_ENTRIES = 2**17
+LARGEST_INPUT = 1e15  # to a model, in the scaled space: its square still fits float32
+
+
+@dataclass(eq=False, repr=False)
+class AnomalyDetector(OutlierMixin, Estimator):
+    """Scores rows by how badly a model of the normal rows reconstructs them.
+
+    Parameters
+    ----------
+    estimator : Autoencoder, DenoisingAutoencoder, PCA, LinearAutoencoder or None, default=None
+        A clone is fitted. None finds the data's large groups and fits a small denoising
+        autoencoder to each.
+    false_alarm_rate : float, default=0.05
+        The share of normal rows to flag, set on rows held out of training. Outliers among those
+        rows make it an upper bound; see :meth:`calibrate`.
+    contamination : float, optional
+        Flag this share of the training rows instead.
+    trim_fraction : float or "auto", default="auto"
+        The share of worst rows that training ignores: 0.25 for the default model, and otherwise
+        the estimator's own.
+    scale : {"feature", "global", "auto", None}, default="feature"
+        The space of the model's input and of the scores. "feature" standardises each column.
+    missing : {"error", "ignore"}, default="error"
+        With "ignore", NaN marks a gap. It costs as much as the row's other columns do on average,
+        and at least what its column usually costs.
+    random_state, backend, n_threads, verbose
+        See the common parameters.
+
+    Attributes
+    ----------
+    offset_ : float
+        Rows that score below it are flagged.
+    estimators_ : list
+        The fitted model of each group.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from eigencoder import AnomalyDetector
+    >>> X = np.random.default_rng(0).normal(size=(500, 4))
+    >>> AnomalyDetector(random_state=0).fit(X).predict([[0, 0, 0, 0], [0, 9, 0, 0]])
+    array([ 1, -1])
+    """
+
+    estimator: Any = parameter(None, NONE | _MODEL, positional=True)
+    false_alarm_rate: float = parameter(0.05, number(0, 1, exclusive=True))
+    contamination: float | None = parameter(None, NONE | number(0, 1, exclusive=True))
+    trim_fraction: float | str = parameter("auto", AUTO | number(0, 1))
+    scale: str | None = parameter("feature", one_of("feature", "global", "auto", None))
+    missing: str = parameter("error", one_of("error", "ignore"))
+    random_state: Any = parameter(None, RANDOM_STATE)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self._gaps
+        return tags
+
+    @property
+    def _gaps(self) -> bool:
+        return "ignore" in (self.missing, getattr(self.estimator, "missing", None))
+
+    @transaction(fresh=True)
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn what is normal. X may hold some outliers; y is ignored."""
+        X = self._first_input(X)
+        if is_dask(X):
+            from ._cluster import column_stats, row_chunks
+
+            X = row_chunks(X)
+            stats = column_stats(self, X)
+        else:
+            stats = ColumnStats.of(self._backend(X), X)
+        stats.require_finite("X", self._column_names(), self._gaps)
+        rows = X.shape[0]
+        if rows < 3:
+            raise ValueError(f"AnomalyDetector needs at least 3 rows; got n_samples={rows}.")
+        shift, factor = choose_space(stats, self.scale).scaling
+        ones = np.ones(X.shape[1])
+        self._scaling_ = Affine(
+            0 * ones if shift is None else shift, ones if factor is None else factor
+        )
+
+        rng = np.random.default_rng(draw_seed(self.random_state))
+        needed = np.ceil(1 / self.false_alarm_rate)
+        held = int(min(max(min(_HELD_OUT_SHARE * rows, _MOST_HELD_OUT), needed), rows // 3))
+        used = rows if self.estimator is not None else min(rows, held + _STEPS * _BATCH)
+        chosen = rng.choice(rows, used, replace=False)
+        training = np.sort(chosen[held:])
+        if self.estimator is None:
+            self._fit_groups(self._scaled_rows(X, training), rng)
+        else:
+            self._fit_estimator(X, training, rng)
+
+        calibration = take_rows(X, np.sort(chosen[:held]))
+        errors = np.concatenate(
+            [to_host(self._errors(Z)) for Z in self._scaled_blocks(calibration)]
+        )
+        present = ~np.isnan(errors)
+        self._usual_errors_ = np.nansum(errors, axis=0) / np.maximum(present.sum(axis=0), 1)
+        self._blank_error_ = 2 * float(np.nansum(errors, axis=1).max()) + 1
+        self._calibrate(calibration, warn=self.contamination is None)
+        if self.contamination is not None:
+            scores = np.asarray(to_host(self._lazy_scores(X)), np.float64)
+            self.offset_ = float(np.quantile(scores, self.contamination))
+        return self
+
+    @transaction(fresh=False)
+    def calibrate(self, X_normal: Any) -> Self:
+        """Set the threshold and the p-values from rows known to be normal and unseen in ``fit``."""
+        self._calibrate(self._input(X_normal), warn=True)
+        return self
+
+    def _calibrate(self, X: Matrix, warn: bool) -> None:
+        self._calibration_ = np.sort(np.asarray(to_host(self._lazy_scores(X)), np.float64))
+        count = len(self._calibration_)
+        # A new normal row falls below the k-th lowest of n scores with probability k / (n + 1).
+        rank = int(self.false_alarm_rate * (count + 1) + 1e-9)
+        if rank == 0 and warn:
+            warnings.warn(
+                f"{count} calibration rows cannot give a false_alarm_rate of "
+                f"{self.false_alarm_rate:g}; the rate will be about {1 / (count + 1):.2g}.",
+                stacklevel=4,
+            )
+        self.offset_ = float(self._calibration_[max(rank, 1) - 1])
+
+    def _scaled_rows(self, X: Matrix, rows: Array) -> Array:
+        require_memory(16.0 * len(rows) * X.shape[1], "The scaled training rows")
+        return (take_rows(X, rows) - self._scaling_.shift) * self._scaling_.factor
+
+    def _fit_groups(self, Z: Array, rng: np.random.Generator) -> None:
+        self._centres_, self._groups_ = find_groups(Z, rng)
+        labels = nearest(Z, self._centres_)
+        residuals = Z - self._centres_[labels]
+        # The noise is a share of the columns' spread, whatever their scale.
+        spread = float(np.sqrt(np.nanmean((Z - np.nan_to_num(Z).mean(axis=0)) ** 2))) or 1.0
+        cols = Z.shape[1]
+        self.estimators_: list[Any] = []
+        for group in range(self._groups_.max() + 1):
+            rows = residuals[self._groups_[labels] == group]
+            rows = rows if len(rows) else residuals
+            model = DenoisingAutoencoder(
+                (64, int(np.clip(cols // 3, 2, 16))),
+                activation="tanh",
+                code_activation="tanh",
+                noise="gaussian",
+                noise_level=0.7 * spread,
+                init="random",
+                learning_rate=6e-3,
+                scale=None if self.scale == "feature" else "global",
+                batch_size=_BATCH,
+                epochs=int(np.clip(round(_STEPS / -(-len(rows) // _BATCH)), 1, 300)),
+                trim_fraction=0.25 if self.trim_fraction == "auto" else float(self.trim_fraction),
+                missing=self.missing,
+                random_state=int(rng.integers(2**31)),
+                backend=self.backend,
+                n_threads=self.n_threads,
+                verbose=self.verbose,
+            )
+            self.estimators_.append(model.fit(rows))
+
+    def _fit_estimator(self, X: Matrix, rows: Array, rng: np.random.Generator) -> None:
+        model = clone(self.estimator)
+        vars(model).pop("_sklearn_output_config", None)
+        for name, unset in (("backend", "auto"), ("n_threads", None)):
+            if getattr(model, name) == unset:
+                setattr(model, name, getattr(self, name))
+        shift, factor = self._scaling_
+        Z = (X[rows] - shift) * factor if is_dask(X) else self._scaled_rows(X, rows)
+        trim = None if self.trim_fraction == "auto" else float(self.trim_fraction)
+        if isinstance(model, Autoencoder):
+            model.missing = "ignore" if self._gaps else "error"
+            model.trim_fraction = model.trim_fraction if trim is None else trim
+            if model.random_state is None:
+                model.random_state = int(rng.integers(2**31))
+        elif self._gaps:
+            raise ValueError("missing='ignore' needs an autoencoder as the estimator, or None.")
+        model.fit(Z)
+        for _ in range(3 if trim and isinstance(model, Subspace) else 0):
+            errors = np.asarray(model.reconstruction_error(Z))
+            model.fit(Z, sample_weight=errors <= np.quantile(errors, 1 - (trim or 0)))
+        self._centres_, self._groups_ = np.zeros((1, X.shape[1])), np.zeros(1, np.int32)
+        self.estimators_ = [model]
+
+    def _scaled_blocks(self, X: Matrix) -> Iterator[Matrix]:
+        xp = namespace_of(X)
+        shift, factor = (xp.asarray(array) for array in self._scaling_)
+        step = max(64, (_BLOCK_ENTRIES if xp is np else 2**24) // X.shape[1])
+        for start in range(0, X.shape[0], step):
+            block = X[start : start + step]
+            block = block.toarray() if scipy.sparse.issparse(block) else block
+            if xp.isinf(block).any() if self._gaps else not xp.isfinite(block).all():
+                self._refuse(X, self._gaps)
+            with np.errstate(over="ignore"):
+                scaled = (block - shift) * factor
+            yield scaled.clip(-LARGEST_INPUT, LARGEST_INPUT)
+
+    def _errors(self, Z: Matrix) -> Matrix:
+        """Each entry's squared error; NaN in the gaps."""
+        centres = beside(Z, self._centres_)
+        labels = nearest(Z, centres)
+        residuals = Z - centres[labels]
+        groups = beside(Z, self._groups_)[labels]
+        for group, model in enumerate(self.estimators_):
+            rows = slice(None) if len(self.estimators_) == 1 else groups == group
+            if len(own := residuals[rows]):
+                residuals[rows] = own - model.reconstruct(own)
+        return residuals * residuals
+
+    def _contributions(self, Z: Matrix) -> Matrix:
+        errors = self._errors(Z)
+        if not self._gaps:
+            return errors
+        xp = namespace_of(Z)
+        gaps = xp.isnan(Z)
+        present = (~gaps).sum(axis=1, keepdims=True)
+        average = xp.where(gaps, 0, errors).sum(axis=1, keepdims=True) / xp.maximum(present, 1)
+        average = xp.where(present > 0, average, self._blank_error_ / Z.shape[1])
+        return xp.where(gaps, xp.maximum(average, beside(Z, self._usual_errors_)), errors)
+
+    def _scores(self, X: Matrix) -> Matrix:
+        blocks = [-self._contributions(Z).sum(axis=1) for Z in self._scaled_blocks(X)]
+        return namespace_of(X).concatenate(blocks).astype(_result_type(X), copy=False)
+
+    def _lazy_scores(self, X: Matrix) -> Matrix:
+        return self.score_samples(X) if is_dask(X) else self._scores(X)
+
+    def _expected_shapes(self) -> Shapes:
+        cols, centres = self.n_features_in_, len(self._groups_)
+        per_column = enumerate((*self._scaling_, self._usual_errors_))
+        shapes: Shapes = {f"column statistic {i}": (a, (cols,)) for i, a in per_column}
+        shapes["centres"] = self._centres_, (centres, cols)
+        shapes["groups"] = np.unique(self._groups_), (len(self.estimators_),)
+        shapes["calibration scores"] = self._calibration_, (self._calibration_.size,)
+        return shapes
+
+    @row_wise
+    def score_samples(self, X: Any) -> Matrix:
+        """Minus each row's squared reconstruction error. Higher is more typical."""
+        return self._scores(self._input(X))
+
+    @row_wise
+    def decision_function(self, X: Any) -> Matrix:
+        """The score less ``offset_``. Outliers are negative."""
+        return self.score_samples(X) - self.offset_
+
+    @row_wise
+    def predict(self, X: Any) -> Matrix:
+        """+1 for a normal row, -1 for an outlier."""
+        return 1 - 2 * (self.decision_function(X) < 0)
+
+    @row_wise
+    def p_values(self, X: Any) -> Matrix:
+        """Conformal p-values: the chance that a normal row scores as low or lower."""
+        scores = self.score_samples(X)
+        calibration = beside(scores, self._calibration_)
+        lower = namespace_of(scores).searchsorted(
+            calibration, scores.astype(np.float64), side="right"
+        )
+        return ((lower + 1) / (len(calibration) + 1)).astype(scores.dtype)
+
+    @row_wise
+    def explain(self, X: Any) -> Any:
+        """Each column's part in each row's error. A row sums to minus its score.
+
+        A DataFrame in gives a DataFrame out.
+        """
+        matrix = self._input(X)
+        blocks = [self._contributions(Z) for Z in self._scaled_blocks(matrix)]
+        parts = namespace_of(matrix).concatenate(blocks).astype(_result_type(matrix), copy=False)
+        if hasattr(X, "iloc"):
+            return type(X)(parts, index=X.index, columns=X.columns)
+        if type(X).__module__.startswith("polars"):
+            return type(X)(parts, schema=X.columns, orient="row")
+        return parts
+
+
+def _result_type(X: Matrix) -> Any:
+    return np.float32 if X.dtype == FLOAT32 else np.float64

@@ -1,0 +1,75 @@
+import functools
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import settings
+from sklearn.datasets import load_digits
+
+import strict_cupy
+from eigencoder._backends.device import Gpu
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("quick")
+
+BACKENDS = ("cpp", "numpy", "strict", "cupy")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--backend",
+        action="append",
+        choices=BACKENDS,
+        help="test only this backend; 'strict' is the GPU path on a stand-in for CuPy",
+    )
+
+
+def pytest_generate_tests(metafunc):
+    chosen = metafunc.config.getoption("backend") or BACKENDS
+    if "backend" in metafunc.fixturenames:
+        metafunc.parametrize("backend", chosen, indirect=True)
+    if "cupy" in metafunc.fixturenames:
+        metafunc.parametrize("cupy", [b for b in chosen if b in ("strict", "cupy")], indirect=True)
+
+
+@functools.cache
+def _why_no_gpu():
+    try:
+        Gpu()
+    except RuntimeError as error:
+        return f"no GPU: {error.__cause__}"
+    return None
+
+
+def _activate(request, monkeypatch):
+    if request.param == "strict":
+        for name, module in strict_cupy.MODULES.items():
+            monkeypatch.setitem(sys.modules, name, module)
+        return "cupy"
+    if request.param == "cupy" and _why_no_gpu():
+        # Asked for by name, a missing GPU must not look like a pass.
+        (pytest.fail if request.config.getoption("backend") else pytest.skip)(_why_no_gpu())
+    return request.param
+
+
+@pytest.fixture
+def backend(request, monkeypatch):
+    return _activate(request, monkeypatch)
+
+
+@pytest.fixture
+def cupy(request, monkeypatch):
+    _activate(request, monkeypatch)
+    return sys.modules["cupy"]
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def digits():
+    X, y = load_digits(return_X_y=True)
+    X.flags.writeable = False
+    return X, y

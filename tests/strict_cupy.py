@@ -1,0 +1,151 @@
+"""A stand-in for CuPy on the CPU, to run the GPU path without a GPU.
+
+Like CuPy's, its arrays refuse implicit conversion to NumPy and refuse to mix with host arrays.
+It offers only functions that CuPy has. It cannot show that a kernel compiles, or how fast it runs.
+"""
+
+import operator
+import types
+
+import numpy as np
+import scipy.sparse
+
+FUNCTIONS = """absolute arange argsort concatenate empty exp full isfinite isinf isnan log log1p
+matmul maximum minimum ones searchsorted sqrt stack tanh where zeros zeros_like""".split()
+METHODS = "all any argmax argmin astype clip copy max mean min reshape sum transpose".split()
+traffic = {"to_host": 0, "to_device": 0}
+memory = {"free": 2**34}
+
+
+def _unwrap(value):
+    if isinstance(value, np.ndarray):
+        raise TypeError("Unsupported type <class 'numpy.ndarray'>")
+    if isinstance(value, list | tuple):
+        return type(value)(map(_unwrap, value))
+    return value._values if isinstance(value, ndarray) else value
+
+
+def _wrap(value):
+    if isinstance(value, tuple):
+        return tuple(map(_wrap, value))
+    return ndarray(value) if isinstance(value, np.ndarray | np.generic) else value
+
+
+def _lifted(function):
+    def call(*args, **kwargs):
+        with np.errstate(all="ignore"):
+            return _wrap(function(*_unwrap(args), **{k: _unwrap(v) for k, v in kwargs.items()}))
+
+    return call
+
+
+class ndarray:
+    __array_ufunc__ = None
+
+    def __init__(self, values):
+        self._values = np.asarray(values)
+
+    def __array__(self, *args, **kwargs):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed. Use `.get()`.")
+
+    def __getattr__(self, name):
+        if name in METHODS:
+            return _lifted(getattr(self._values, name))
+        if name in ("T", "dtype", "flags", "nbytes", "ndim", "shape", "size"):
+            return (
+                _wrap(getattr(self._values, name)) if name == "T" else getattr(self._values, name)
+            )
+        raise AttributeError(name)
+
+    def get(self):
+        traffic["to_host"] += 1
+        return self._values.copy()
+
+    def __len__(self):
+        return len(self._values)
+
+    def __bool__(self):
+        return bool(self.get())
+
+    def __float__(self):
+        return float(self.get())
+
+
+for _name in "add sub mul truediv matmul and or".split():
+    _function = getattr(operator, f"__{_name}__")
+    setattr(ndarray, f"__{_name}__", _lifted(_function))
+    setattr(ndarray, f"__r{_name}__", _lifted(lambda a, b, f=_function: f(b, a)))
+    setattr(ndarray, f"__i{_name}__", _lifted(getattr(operator, f"__i{_name}__")))
+for _name in "neg invert lt le gt ge eq ne getitem setitem".split():
+    setattr(ndarray, f"__{_name}__", _lifted(getattr(operator, _name)))
+
+
+def _array(values, **options):
+    traffic["to_device"] += not isinstance(values, ndarray)
+    return ndarray(np.array(values._values if isinstance(values, ndarray) else values, **options))
+
+
+def _asarray(values, dtype=None):
+    if isinstance(values, ndarray):
+        return values.astype(dtype or values.dtype, copy=False)
+    return _array(values, dtype=dtype)
+
+
+def _default_rng(seed):
+    rng = np.random.default_rng(seed)
+    return types.SimpleNamespace(
+        random=_lifted(rng.random), standard_normal=_lifted(rng.standard_normal)
+    )
+
+
+def _fuse(kernel_name):
+    def decorate(formula):
+        def kernel(*args):
+            _unwrap(args)
+            return formula(*args)
+
+        return kernel
+
+    assert kernel_name.isidentifier()
+    return decorate
+
+
+class _Csr:
+    def __init__(self, matrix):
+        assert scipy.sparse.issparse(matrix)
+        self._matrix = matrix
+
+    def __matmul__(self, other):
+        return _wrap(self._matrix @ _unwrap(other))
+
+
+def _module(name, **members):
+    module = types.ModuleType(name)
+    vars(module).update(members)
+    return module
+
+
+_space = types.SimpleNamespace
+_sparse = _module("cupyx.scipy.sparse", csr_matrix=_Csr)
+_scipy = _module("cupyx.scipy", sparse=_sparse)
+MODULES = {
+    "cupy": _module(
+        "cupy",
+        __version__="stand-in",
+        ndarray=ndarray,
+        array=_array,
+        asarray=_asarray,
+        asnumpy=lambda array: array.get() if isinstance(array, ndarray) else np.asarray(array),
+        fuse=_fuse,
+        random=_space(default_rng=_default_rng),
+        linalg=_space(**{n: _lifted(getattr(np.linalg, n)) for n in ("cholesky", "eigh", "qr")}),
+        cuda=_space(
+            runtime=_space(getDeviceCount=lambda: 1, memGetInfo=lambda: (memory["free"], 2**34))
+        ),
+        get_default_memory_pool=lambda: _space(free_bytes=lambda: 0),
+        **{name: _lifted(getattr(np, name)) for name in FUNCTIONS},
+    ),
+    "cupyx": _module("cupyx", scipy=_scipy, errstate=lambda linalg: np.errstate(all="ignore")),
+    "cupyx.scipy": _scipy,
+    "cupyx.scipy.sparse": _sparse,
+}

@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from eigencoder._backends import choose_backend
+from eigencoder._native import core
+from eigencoder._spectrum import krylov
+from eigencoder.linalg import eigh
+
+SPECTRA = {
+    "flat": lambda n, rng: rng.normal(size=n),
+    "negative": lambda n, rng: -1 - rng.random(n),
+    "repeated": lambda n, rng: np.arange(n) % 3 - 1.0,
+    "clustered": lambda n, rng: 1 + 1e-13 * rng.normal(size=n) + np.arange(n) % 2,
+    "graded": lambda n, rng: 0.7 ** np.arange(n),
+    "low rank": lambda n, rng: (np.arange(n) < 3) * 5.0,
+    "zero": lambda n, rng: np.zeros(n),
+    "huge": lambda n, rng: 1e30 * rng.normal(size=n),
+}
+
+
+def rotated(values, rng):
+    Q = np.linalg.qr(rng.normal(size=(len(values),) * 2))[0]
+    A = (Q * values) @ Q.T
+    return (A + A.T) / 2
+
+
+def assert_top_pairs(A, values, vectors):
+    tolerance = 2e-5 if A.dtype == np.float32 else 1e-11
+    A = A.astype(float)
+    expected = np.linalg.eigvalsh(A)
+    norm = np.abs(expected).max()
+    assert_allclose(values, expected[-len(values) :], rtol=0, atol=tolerance * norm)
+    assert_allclose(A @ vectors, vectors * values, rtol=0, atol=tolerance * norm)
+    assert_allclose(vectors.T @ vectors, np.eye(len(values)), atol=tolerance)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("kind", SPECTRA)
+@pytest.mark.parametrize("size", [1, 2, 17, 65, 210])
+def test_any_spectrum(backend, rng, size, kind, dtype):
+    A = rotated(SPECTRA[kind](size, rng), rng).astype(dtype)
+    for k in {None, 1, min(size, 30)}:
+        values, vectors = eigh(A, k, backend=backend)
+        assert (values.dtype, vectors.shape) == (dtype, (size, k or size))
+        assert_top_pairs(A, values, vectors)
+
+
+@pytest.mark.parametrize("kind", SPECTRA)
+def test_reduction_needs_no_help_from_lapack(rng, kind):
+    values = SPECTRA[kind](300, rng)
+    wilkinson = np.diag(np.abs(np.arange(-50.0, 51))) + np.eye(101, k=1) + np.eye(101, k=-1)
+    for A in (rotated(values, rng), np.diag(values), wilkinson):
+        found, rows = core.largest_eigenpairs(A, 60, 2)
+        assert_top_pairs(A, found, rows.T)
+
+
+@pytest.mark.parametrize("kind", SPECTRA)
+def test_large_matrices(rng, kind):
+    A = rotated(SPECTRA[kind](1300, rng), rng)
+    assert_top_pairs(A, *eigh(A, 12))
+
+
+def test_failure_to_converge_is_an_exception(rng):
+    backend, A = choose_backend("cpp", 1, None), np.diag(rng.normal(size=30))
+    with pytest.raises(np.linalg.LinAlgError, match="did not converge"):
+        krylov.iterated_pairs(backend, A.__matmul__, 30, 1, 2, lambda *_: 2.0, np.inf)
+
+
+@pytest.mark.parametrize(
+    ("A", "k", "message"),
+    [
+        (np.ones((2, 3)), None, "square"),
+        ([[1, 2], [0, 1]], None, "symmetric"),
+        ([[1, np.nan], [np.nan, 1]], None, "NaN"),
+        (np.eye(2), 0, "between 1 and 2"),
+        (np.eye(2), 3, "between 1 and 2"),
+        (np.eye(2), True, "between 1 and 2"),
+    ],
+)
+def test_bad_input(A, k, message):
+    with pytest.raises(ValueError, match=message):
+        eigh(A, k)

@@ -1,0 +1,216 @@
+"""Every usual form of input, and every bad one, on every estimator."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import scipy.sparse
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import eigencoder as ec
+from support import ESTIMATORS, NETWORKS, assert_same_outputs, outputs, small, table
+
+NAMES = ["age", "größe", "a b", "$x$", "=1+1", "007", "last"]
+
+
+def packed_field(X):
+    records = np.zeros(len(X), [("flag", "u1"), ("values", "f8", X.shape[1])])
+    records["values"] = X
+    return records["values"]
+
+
+def with_duplicates(X):
+    half = scipy.sparse.csr_array(X / 2)
+    return scipy.sparse.csr_array((half.data.repeat(2), half.indices.repeat(2), half.indptr * 2))
+
+
+class Tensor:
+    def __init__(self, values):
+        self.values = values
+
+    def __array__(self, dtype=None, copy=None):
+        return np.asarray(self.values, dtype)
+
+
+FORMS = {
+    "fortran": np.asfortranarray,
+    "negative strides": lambda X: X[::-1, ::-1].copy()[::-1, ::-1],
+    "odd strides": lambda X: X.repeat(3, axis=1)[:, ::3],
+    "packed record": packed_field,
+    "big-endian": lambda X: X.astype(">f8"),
+    "lists": lambda X: X.tolist(),
+    "objects": lambda X: X.astype(object),
+    "tensor": Tensor,
+    "csr": scipy.sparse.csr_matrix,
+    "csc": scipy.sparse.csc_array,
+    "duplicate entries": with_duplicates,
+    "nullable": lambda X: pd.DataFrame(X, columns=NAMES).convert_dtypes(),
+    "arrow": lambda X: pd.DataFrame(X, columns=NAMES).astype("float64[pyarrow]"),
+    "mixed frame": lambda X: pd.DataFrame(X, columns=NAMES).astype({"age": "u1", "last": object}),
+    "polars": lambda X: pl.DataFrame(X.astype(int), schema=NAMES, orient="row"),
+    **{name: lambda X, name=name: X.astype(name) for name in "f2 u1 i1 u2 i2 i4 u4 i8 u8".split()},
+}
+
+
+@pytest.mark.parametrize("cls", ESTIMATORS)
+def test_usual_forms_give_the_clean_result(cls, backend):
+    X, y = table()
+    expected = outputs(small(cls, backend=backend).fit(X, y), X)
+    for name, convert in FORMS.items():
+        if cls is ec.AnomalyDetector and backend != "cpp" and name not in ("csr", "u1"):
+            continue  # its default model takes too many steps to repeat for each form
+        data = convert(X)
+        actual = outputs(small(cls, backend=backend).fit(data, y), data)
+        assert all(np.asarray(v).dtype != np.float32 for v in actual.values()), name
+        assert_same_outputs(actual, expected, 1e-5)
+
+
+@pytest.mark.parametrize("cls", ESTIMATORS)
+def test_read_only_memmap_in_float32(cls, tmp_path):
+    X, y = table()
+    np.save(tmp_path / "X.npy", X.astype(np.float32))
+    mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
+    actual = outputs(small(cls).fit(mapped, y), mapped)
+    assert all(v.dtype == np.float32 for v in actual.values() if v.dtype.kind == "f")
+    assert_same_outputs(actual, outputs(small(cls).fit(X, y), X), 1e-4)
+
+
+@given(
+    rows=st.integers(2, 70),
+    cols=st.integers(1, 70),
+    row_step=st.sampled_from([1, -1, 3]),
+    col_step=st.sampled_from([1, -1, 2]),
+    order=st.sampled_from("CF"),
+    dtype=st.sampled_from("? u1 i1 u2 i2 i4 i8 f4 f8".split()),
+    width=st.integers(1, 70),
+)
+def test_any_shape_stride_and_type(rows, cols, row_step, col_step, order, dtype, width):
+    values = np.random.default_rng(rows).integers(-3, 4, (3 * rows, 2 * cols)) % 100
+    X = values.astype(dtype, order=order)[::row_step, ::col_step][:rows, :cols]
+    model = ec.Autoencoder(
+        (width,), activation="tanh", scale=None, epochs=1, precision="float64", random_state=0
+    ).fit(X)
+    (W, V), (b, c) = model.coefs_, model.intercepts_
+    assert_allclose(model.reconstruct(X), np.tanh(X @ W + b) @ V + c, rtol=1e-6, atol=1e-9)
+    variance = ec.PCA(1).fit(X).explained_variance_
+    assert_allclose(
+        variance, np.linalg.norm(X - X.mean(0, float), 2) ** 2 / (rows - 1), 1e-6, 1e-20
+    )
+
+
+@pytest.mark.parametrize("cls", ESTIMATORS)
+def test_errors_name_the_column(cls, backend):
+    X, y = table()
+    frame = pd.DataFrame(X, columns=NAMES)
+    fitted = small(cls, backend=backend).fit(frame, y)
+    apply = fitted.predict if hasattr(fitted, "predict") else fitted.transform
+
+    def spoiled(value, dtype=float):
+        return frame.assign(größe=pd.array([*X[1:, 1], value], dtype=dtype))
+
+    cases = [
+        (spoiled(np.nan), "NaN.*größe"),
+        (spoiled(None, "Float64"), "NaN.*größe"),
+        (pl.from_pandas(spoiled(np.nan)), "NaN.*größe"),
+        (spoiled(-np.inf), "infinity.*größe"),
+        (frame.assign(größe="tall"), "größe"),
+        (frame.assign(größe=pd.Categorical(["a", "b"] * 60)), "größe"),
+        (frame.assign(größe=pd.Timestamp("2020-01-01")), "größe"),
+        (pl.from_pandas(frame.assign(größe="1.5")), "größe"),
+    ]
+    for data, message in cases:
+        with pytest.raises(ValueError, match=message):
+            small(cls, backend=backend).fit(data, y)
+        with pytest.raises(ValueError, match=message):
+            apply(data)
+    with pytest.raises(ValueError, match="'last' in the place of 'age'"):
+        apply(frame[NAMES[::-1]])
+    with pytest.raises(ValueError, match="NaN in column 2"):
+        small(cls).fit(np.ma.masked_array(X, np.arange(X.size).reshape(X.shape) == 2), y)
+
+
+@pytest.mark.parametrize("cls", ESTIMATORS)
+def test_a_row_alone_gets_what_it_gets_in_a_batch(cls):
+    X, y = table(cols=70)
+    model = small(cls).fit(X, y)
+    together = outputs(model, X)
+    for row in (0, 77, 119):
+        alone = outputs(model, X[row : row + 1])
+        tolerance = 1e-12 if cls is ec.PCA else 0
+        assert_same_outputs(alone, {k: v[row : row + 1] for k, v in together.items()}, tolerance)
+
+
+@pytest.mark.parametrize("cls", [*NETWORKS, ec.PCA, ec.AnomalyDetector])
+def test_an_offset_changes_nothing(cls, backend):
+    X, y = table()
+    moved = X + [1.7e12, 0, 0, 1e4, 0, 0, 0]
+    plain, shifted = (small(cls, backend=backend).fit(data, y) for data in (X, moved))
+    method = "transform" if hasattr(plain, "transform") else "score_samples"
+    assert_allclose(getattr(shifted, method)(moved), getattr(plain, method)(X), 1e-2, 1e-3)
+
+
+@pytest.mark.parametrize("cls", ESTIMATORS)
+def test_constant_columns_and_equal_rows_stay_finite(cls):
+    X, y = table()
+    X[:, 2] = 0.1
+    for data in (X, np.full_like(X, 0.1)):
+        assert all(np.isfinite(v).all() for v in outputs(small(cls).fit(data, y), data).values())
+
+
+@pytest.mark.parametrize("size", [1e20, 1e-20])
+def test_networks_take_extreme_scales(size):
+    X = table()[0]
+    scaled = np.float32(X * size)
+    expected = small(ec.Autoencoder).fit(X).reconstruct(X)
+    assert_allclose(small(ec.Autoencoder).fit(scaled).reconstruct(scaled) / size, expected, 1e-3)
+
+
+def test_both_signs_are_reconstructed(rng):
+    X = rng.normal(size=(500, 2)) @ rng.normal(size=(2, 6))
+    assert_allclose(ec.Autoencoder(random_state=0).fit(X).reconstruct(X), X, atol=0.3)
+
+
+@pytest.mark.parametrize("scale", ["auto", None])
+def test_cross_entropy_names_the_range(rng, scale):
+    with pytest.raises(ValueError, match=r"range \[0, 1\].*from -"):
+        ec.Autoencoder(loss="cross_entropy", scale=scale).fit(rng.normal(size=(50, 4)))
+
+
+@pytest.mark.parametrize("cls", NETWORKS)
+@pytest.mark.parametrize("optimizer", ["adam", "sgd"])
+@pytest.mark.parametrize("activation", ["relu", "tanh"])
+def test_divergence_is_an_error_and_keeps_the_earlier_model(cls, backend, optimizer, activation):
+    X, y = table()
+    model = small(cls, optimizer=optimizer, activation=activation, backend=backend).fit(X, y)
+    before = outputs(model, X)
+    model.set_params(learning_rate=1e6)
+    for changes in (
+        {},
+        {"pretrain_epochs": 0},
+        {"early_stopping": True},
+        {"epochs": 1, "batch_size": 999},
+    ):
+        with pytest.raises(ValueError, match=r"diverged.*learning_rate"):
+            model.set_params(**changes).fit(X[:, :5], y)
+    with pytest.raises(ValueError, match="diverged"):
+        model.partial_fit(X, y)
+    assert_same_outputs(outputs(model, X), before)
+
+
+def test_layers_that_cannot_fit_in_memory_are_refused():
+    with pytest.raises(MemoryError, match=r"10000000.*GiB"):
+        ec.Autoencoder((10**7, 10**7)).fit(table()[0])
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [["b", "a", "007"], [-5, 10**12, 3], [1.0, 2.0, 3.0], np.array(["x", "é", ""], object)],
+)
+def test_labels_keep_their_type(labels):
+    X, y = table()
+    y = np.asarray(labels)[y]
+    model = small(ec.DeepClassifier).fit(X, pd.Series(y))
+    assert_array_equal(model.classes_, np.unique(y))
+    assert set(model.predict(X).tolist()) <= set(y.tolist())
