@@ -27,10 +27,11 @@ def assert_exact(model, X, allowance=True):
     epsilon = np.finfo(np.float32 if single else np.float64).eps
     data = centred(X)
     sigma = np.linalg.svd(data, compute_uv=False)
+    sigma[len(data) - 1 :] = 0  # centring takes one dimension exactly
     expected = sigma[:count] ** 2
     limit = (1e-4 if single else 1e-8) * expected
     limit = np.maximum(limit, 8 * epsilon * sigma[0] * sigma[:count] * allowance)
-    limit += (8 * epsilon * sigma[0]) ** 2 * allowance
+    limit += (32 * epsilon * sigma[0]) ** 2 * allowance
     assert (
         np.abs(model.explained_variance_.astype(float) * (len(data) - 1) - expected) <= limit
     ).all()

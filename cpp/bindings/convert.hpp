@@ -36,9 +36,13 @@ template <class T>
 std::span<const T> vector_view(py::handle object) {
   require(py::isinstance<py::array_t<T, py::array::c_style>>(object),
           "expected a contiguous vector of another type");
-  const auto array = py::reinterpret_borrow<py::array>(object);
-  require(array.ndim() == 1 && reinterpret_cast<std::uintptr_t>(array.data()) % sizeof(T) == 0,
-          "expected an aligned vector");
+  auto array = py::reinterpret_borrow<py::array>(object);
+  require(array.ndim() == 1, "expected a vector");
+  if (reinterpret_cast<std::uintptr_t>(array.data()) % sizeof(T) != 0) {
+    // Arrays that arrive over a network often are not aligned. The copy lives until the call ends.
+    array = array.attr("copy")();
+    py::detail::loader_life_support::add_patient(array);
+  }
   return {static_cast<const T*>(array.data()), static_cast<std::size_t>(array.size())};
 }
 

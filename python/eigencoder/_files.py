@@ -104,6 +104,8 @@ def _restore_estimator(node: dict[str, Any], decode: Callable[[Any], Any]) -> Es
     if {name for name, *_ in declared(cls)} != set(node["parameters"]):
         raise ValueError(f"its parameters are not those of {cls.__name__}")
     model = cls(**{name: decode(item) for name, item in node["parameters"].items()})
+    if model.backend == "cupy":
+        model.backend = "auto"
     for name, item in node["state"].items():
         if not is_fitted_name(name) or hasattr(cls, name):
             raise ValueError(f"{name!r} is not a fitted attribute")
@@ -234,6 +236,4 @@ def load(path: str | os.PathLike[str]) -> Any:
         ValueError,
     ) as error:
         raise ValueError(f"{path} is damaged: {error}") from error
-    if model.backend == "cupy":
-        model.backend = "auto"
     return model

@@ -6,14 +6,14 @@ from scipy.sparse.csgraph import connected_components
 from ._backends import namespace_of
 from ._backends.spec import Array, Matrix
 
-_CANDIDATES = 5
+_STARTS = (0.1, 0.35, 0.6, 0.83, 0.9)  # quantiles of the distance from the mean
 _SAMPLE_ROWS = 2000
 _ROUNDS = 10
 _CORE_SHARE = 0.9  # of the rows, nearest their centres: the others place no centre
-_SMALLEST_SHARE = 0.12
+_SMALLEST_SHARE = 0.14
 _FEWEST_ROWS = 20
 # Two halves of one bell curve are about 1.3 of their summed spreads apart.
-_SEPARATION = 2.5
+_SEPARATION = 3.2
 
 
 def _distances(Z: Matrix, centres: Matrix) -> Matrix:
@@ -29,10 +29,11 @@ def nearest(Z: Matrix, centres: Matrix) -> Matrix:
     return _distances(Z, centres).argmin(axis=1)
 
 
-def _trimmed_means(Z: Array, rng: np.random.Generator) -> Array:
+def _trimmed_means(Z: Array) -> Array:
     """k-means on the rows' core, dropping centres until each holds a large share."""
-    centres = Z[rng.permutation(len(Z))[:_CANDIDATES]]
     norms = (Z * Z).sum(axis=1)
+    # A distant minority is sure to hold one of the outer starting points.
+    centres = Z[np.argsort(norms)[(np.array(_STARTS) * len(Z)).astype(np.intp)]]
     core_size = max(1, int(_CORE_SHARE * len(Z)))
     while True:
         for _ in range(_ROUNDS):
@@ -43,6 +44,8 @@ def _trimmed_means(Z: Array, rng: np.random.Generator) -> Array:
             members[labels[core[:core_size]], core[:core_size]] = 1
             sizes = members.sum(axis=1, keepdims=True)
             centres = np.where(sizes > 0, members @ Z / np.maximum(sizes, 1), centres)
+        # A looser group loses more rows to the core's limit, so its fringe counts half.
+        sizes = (sizes[:, 0] + np.bincount(labels, minlength=len(centres))) / 2
         if len(centres) == 1 or sizes.min() >= max(_SMALLEST_SHARE * len(Z), _FEWEST_ROWS):
             return centres
         centres = np.delete(centres, sizes.argmin(), axis=0)
@@ -51,7 +54,8 @@ def _trimmed_means(Z: Array, rng: np.random.Generator) -> Array:
 def find_groups(Z: Array, rng: np.random.Generator) -> tuple[Array, Array]:
     """Centres, and the group of each: centres with no empty space between them share one."""
     Z = np.nan_to_num(Z[rng.permutation(len(Z))[:_SAMPLE_ROWS]])
-    centres = _trimmed_means(Z, rng)
+    mean = Z.mean(axis=0)
+    centres = _trimmed_means(Z - mean) + mean
     labels = nearest(Z, centres)
     # Entry (i, j): the spread of centre i's rows along the line to centre j, times its length.
     spreads = np.zeros((len(centres), len(centres)))

@@ -1,5 +1,6 @@
 """Outlier detection by reconstruction error."""
 
+import copy
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -40,7 +41,7 @@ _MODEL = Rule(
 _HELD_OUT_SHARE = 0.2
 _MOST_HELD_OUT = 20_000
 # The default model trains briefly: given longer, it starts to learn the outliers too.
-_STEPS = 400
+_STEPS = 300
 _BATCH = 64
 _BLOCK_ENTRIES = 2**17
 LARGEST_INPUT = 1e15  # to a model, in the scaled space: its square still fits float32
@@ -156,7 +157,9 @@ class AnomalyDetector(OutlierMixin, Estimator):
         return self
 
     def _calibrate(self, X: Matrix, warn: bool) -> None:
-        self._calibration_ = np.sort(np.asarray(to_host(self._lazy_scores(X)), np.float64))
+        scores = np.sort(np.asarray(to_host(self._lazy_scores(X)), np.float64))
+        # Slightly lowered, so that rounding cannot flag a row that ties with the threshold.
+        self._calibration_ = scores * (1 + 1e-4)
         count = len(self._calibration_)
         # A new normal row falls below the k-th lowest of n scores with probability k / (n + 1).
         rank = int(self.false_alarm_rate * (count + 1) + 1e-9)
@@ -184,11 +187,11 @@ class AnomalyDetector(OutlierMixin, Estimator):
             rows = residuals[self._groups_[labels] == group]
             rows = rows if len(rows) else residuals
             model = DenoisingAutoencoder(
-                (64, int(np.clip(cols // 3, 2, 16))),
+                (64, int(np.clip(cols // 2, 2, 16))),
                 activation="tanh",
                 code_activation="tanh",
                 noise="gaussian",
-                noise_level=0.7 * spread,
+                noise_level=1.4 * spread,
                 init="random",
                 learning_rate=6e-3,
                 scale=None if self.scale == "feature" else "global",
@@ -248,8 +251,15 @@ class AnomalyDetector(OutlierMixin, Estimator):
         for group, model in enumerate(self.estimators_):
             rows = slice(None) if len(self.estimators_) == 1 else groups == group
             if len(own := residuals[rows]):
-                residuals[rows] = own - model.reconstruct(own)
+                residuals[rows] = own - self._with_own_backend(model).reconstruct(own)
         return residuals * residuals
+
+    def _with_own_backend(self, model: Any) -> Any:
+        """The detector's settings rule, also when they are changed after ``fit``."""
+        if (model.backend, model.n_threads) != (self.backend, self.n_threads):
+            model = copy.copy(model)
+            model.backend, model.n_threads = self.backend, self.n_threads
+        return model
 
     def _contributions(self, Z: Matrix) -> Matrix:
         errors = self._errors(Z)

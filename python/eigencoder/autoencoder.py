@@ -165,7 +165,9 @@ class Autoencoder(NetworkEstimator):
         widths = self._widths()
         linear_output = self._activations()[-1] == "identity"
         long_run = self.epochs == "auto" or int(self.epochs) >= 3
-        return min(widths[1:]) < min(widths[0], rows) and linear_output and long_run
+        # PCA would learn the very outliers that trimming is there to ignore.
+        wanted = linear_output and long_run and not self.trim_fraction
+        return wanted and min(widths[1:]) < min(widths[0], rows)
 
     def _set_up(self, data: Source, stats: ColumnStats, from_pca: bool) -> None:
         activations, widths = self._activations(), self._widths()

@@ -1,7 +1,7 @@
 """Deep networks for labels and numbers, pretrained layer by layer."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
@@ -16,7 +16,6 @@ from ._network.dataset import Dataset, Source
 from ._network.scaling import choose_space
 from ._network.self_training import SelfTraining
 from ._network.supervised import SupervisedNetwork
-from ._network.training import train
 from ._parameters import FLAG, Rule, number, one_of, parameter
 
 __all__ = ["DeepClassifier", "DeepRegressor"]
@@ -131,37 +130,29 @@ class DeepClassifier(ClassifierMixin, SupervisedNetwork):
     def _settings(self, rows: int) -> Settings:
         return self._common_settings(rows, "class_entropy")
 
-    def _auto_dropout(self) -> tuple[float, float]:
-        # A narrow layer has no units to spare.
-        spare = min(1.0, min(self._widths()[1:]) / 256)
-        return (0.2, 0.3 * spare) if self._space_.pixels else (0.0, 0.3 * spare)
-
     def _train_head(self, labelled: Source, everything: Source, validation: Source | None) -> None:
         self._fine_tune(labelled, validation)
-        if not (self.self_training and self.n_iter_):
+        local = isinstance(labelled, Dataset) and isinstance(everything, Dataset)
+        if self.self_training and self.n_iter_ and local:
+            self._self_train(cast(Dataset, labelled), cast(Dataset, everything), validation)
+
+    def _self_train(
+        self, labelled: Dataset, everything: Dataset, validation: Source | None
+    ) -> None:
+        unlabelled = everything.numbers(np.arange(everything.rows))
+        unlabelled = unlabelled[~np.isin(unlabelled, labelled.rows_with_weight())]
+        if len(unlabelled) <= labelled.rows:
             return
-        if not (isinstance(labelled, Dataset) and isinstance(everything, Dataset)):
-            return
-        unlabelled = everything.rows - labelled.rows - (validation.rows if validation else 0)
-        if unlabelled <= labelled.rows / 2:
-            return
-        network, settings = self._training_network(), self._settings(everything.rows)
-        session = SelfTraining(labelled, everything, network, settings, validation)
-        epochs = self._auto_epochs(everything.rows) if self.epochs == "auto" else int(self.epochs)
-        schedule = self._schedule(epochs, network)
-        session.epochs = epochs
-        self._record(
-            *train(
-                session.data,
-                session,
-                session.network(),
-                settings,
-                schedule,
-                validation,
-                "self-train",
-                self.verbose,
-            )
-        )
+        rows = labelled.rows + len(unlabelled)
+        epochs = self._auto_epochs(rows) if self.epochs == "auto" else int(self.epochs)
+        network = self._training_network()
+        if self.input_dropout == "auto":
+            # The lesson is agreement between a damaged row and the whole one, so damage it more.
+            first = network.layers[0]._replace(dropout=0.5 if self._space_.pixels else 0.15)
+            network = network._replace(layers=(first, *network.layers[1:]))
+        settings = self._settings(rows)
+        session = SelfTraining(labelled, everything, unlabelled, network, settings, epochs)
+        self._train(session.data, session, network, settings, epochs, validation, "self-train")
 
     def _expected_shapes(self) -> Shapes:
         shape = self.intercepts_[-1].shape
@@ -257,10 +248,6 @@ class DeepRegressor(RegressorMixin, SupervisedNetwork):
 
     def _settings(self, rows: int) -> Settings:
         return self._common_settings(rows, "squared_error")
-
-    def _auto_dropout(self) -> tuple[float, float]:
-        spare = min(1.0, min(self._widths()[1:]) / 256)
-        return (0.1 if self._space_.pixels else 0.0), 0.2 * spare
 
     def _expected_shapes(self) -> Shapes:
         arrays = enumerate((*self._target_scaling_, self.intercepts_[-1]))

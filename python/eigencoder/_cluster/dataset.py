@@ -165,25 +165,12 @@ class ClusterDataset:
         return Dataset(self.backend, Examples(join(inputs), targets[0] and join(targets), joined))
 
     def mean_loss(self, network: Network, settings: Settings) -> float:
-        loss, weight = np.sum(self._gather(_loss_and_weight, _Parcel(network), settings), axis=0)
+        model = self.client.scatter([network], hash=False)[0]
+        loss, weight = np.sum(self._gather(Dataset.loss_and_weight, model, settings), axis=0)
         return float(loss / weight)
 
     def session(self, network: Network, settings: Settings) -> "ClusterSession":
         return ClusterSession(self, network, settings)
-
-
-@dataclass(frozen=True)
-class _Parcel:
-    """Keeps Dask from walking through a model in search of tasks."""
-
-    content: Any
-
-    def __reduce__(self) -> Any:
-        return _Parcel, (self.content,)
-
-
-def _loss_and_weight(shard: Dataset, network: _Parcel, settings: Settings) -> tuple[float, float]:
-    return shard.loss_and_weight(network.content, settings)
 
 
 def _train_round(
@@ -226,6 +213,7 @@ class ClusterSession:
 
     def __init__(self, data: ClusterDataset, network: Network, settings: Settings) -> None:
         self.data = data
+        self.rows = data.rows
         self.steps = 0
         self._settings = settings._replace(batch_size=min(settings.batch_size, max(data.sizes)))
         self.steps_per_epoch = -(-data.rows // (len(data.sizes) * self._settings.batch_size))

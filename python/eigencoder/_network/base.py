@@ -39,7 +39,7 @@ from .._parameters import (
     parameter,
     per_item,
 )
-from .dataset import Dataset, Source, TrainingState, scaled_values
+from .dataset import Dataset, Session, Source, TrainingState, scaled_values
 from .initial import output_bias, random_weights
 from .noise import noise_table
 from .scaling import Space, require_same_scale
@@ -68,7 +68,7 @@ class NetworkEstimator(Encoder):
     momentum: float = parameter(0.9, RATE)
     schedule: str = parameter("cosine", one_of("cosine", "constant"))
     batch_size: int | str = parameter("auto", AUTO | integer(1))
-    weight_decay: float = parameter(0.0, number(0))
+    weight_decay: float | str = parameter("auto", AUTO | number(0))
     weight_elimination: float = parameter(0.0, number(0))
     dropout: float | str = parameter("auto", AUTO | RATE)
     input_dropout: float | str = parameter("auto", AUTO | RATE)
@@ -123,6 +123,7 @@ class NetworkEstimator(Encoder):
         self._seed_ = draw_seed(self.random_state)
         self._single_ = self.precision != "float64"
         self._state_ = TrainingState()
+        self._auto_decay_ = 0.0
         self.loss_curve_: list[float] = []
         self.validation_curve_: list[float] = []
         self.pretrain_curves_: list[list[float]] = []
@@ -184,7 +185,9 @@ class NetworkEstimator(Encoder):
             loss=loss,
             optimizer=self.optimizer,
             momentum=float(self.momentum),
-            weight_decay=float(self.weight_decay),
+            weight_decay=self._auto_decay_
+            if self.weight_decay == "auto"
+            else float(self.weight_decay),
             weight_elimination=float(self.weight_elimination),
             gaps=self._gaps,
             seed=self._seed_ + stage,
@@ -270,22 +273,29 @@ class NetworkEstimator(Encoder):
             return int(self.pretrain_epochs)
         return int(np.clip(2500 / rows**0.5, 1, 60))
 
-    def _fine_tune(
-        self, data: Source, validation: Source | None, epochs: int | None = None
+    def _fine_tune(self, data: Source, validation: Source | None) -> None:
+        epochs = self._auto_epochs(data.rows) if self.epochs == "auto" else int(self.epochs)
+        if epochs:
+            network, settings = self._training_network(), self._settings(data.rows)
+            session = data.session(network, settings)
+            self._train(data, session, network, settings, epochs, validation, "train")
+
+    def _train(
+        self,
+        data: Source,
+        session: Session,
+        network: Network,
+        settings: Settings,
+        epochs: int,
+        validation: Source | None,
+        label: str,
     ) -> None:
-        if epochs is None:
-            epochs = self._auto_epochs(data.rows) if self.epochs == "auto" else int(self.epochs)
-        if epochs == 0:
-            return
-        network, settings = self._training_network(), self._settings(data.rows)
         schedule = self._schedule(epochs, network)
         if self.early_stopping:
             schedule = schedule._replace(patience=self.patience)
-        session = data.session(network, settings)
-        outcome = train(
-            data, session, network, settings, schedule, validation, "train", self.verbose
+        self._record(
+            *train(data, session, network, settings, schedule, validation, label, self.verbose)
         )
-        self._record(*outcome)
 
     def _record(
         self, network: Network, losses: list[float], validation_losses: list[float]

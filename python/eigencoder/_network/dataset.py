@@ -74,6 +74,7 @@ def scaled_values(table: Table) -> Array:
 class Session(Protocol):
     """A network in training."""
 
+    rows: int  # per epoch
     steps: int
     steps_per_epoch: int
 
@@ -134,6 +135,11 @@ class Dataset:
 
     def numbers(self, places: Array) -> Array:
         return places if self.subset is None else self.subset[places]
+
+    def rows_with_weight(self) -> Array:
+        """The numbers of all rows that count, those outside the subset included."""
+        weights = self.examples.weights
+        return np.arange(self.examples.inputs.rows) if weights is None else np.flatnonzero(weights)
 
     def part_stats(self, targets: bool = False) -> list[ColumnStats]:
         table = (targets and self.examples.targets) or self.examples.inputs
@@ -239,6 +245,7 @@ class LocalSession:
         self, data: Dataset, network: Network, settings: Settings, state: TrainingState
     ) -> None:
         self.data = data
+        self.rows = data.rows
         self.steps = state.steps
         self.batch = settings.batch_size
         self.steps_per_epoch = -(-data.rows // self.batch)

@@ -145,13 +145,10 @@ class SupervisedNetwork(NetworkEstimator):
     # ---- Training
 
     def _dropout_rates(self) -> list[float]:
-        first, rest = self._auto_dropout()
+        # A narrow layer has no units to spare.
+        first, rest = 0.2 * self._space_.pixels, 0.3 * min(1.0, min(self._widths()[1:]) / 128)
         first = first if self.input_dropout == "auto" else float(self.input_dropout)
         return [first] + [rest if self.dropout == "auto" else float(self.dropout)] * self._depth_
-
-    def _auto_dropout(self) -> tuple[float, float]:
-        """For the input and for hidden layers."""
-        raise NotImplementedError
 
     def _auto_epochs(self, rows: int) -> int:
         return int(np.clip(10_000 / rows**0.5, 1, 100))
@@ -198,6 +195,9 @@ class SupervisedNetwork(NetworkEstimator):
             labelled, validation = labelled.split(self.validation_fraction, self._seed_, stratify)
 
         self._set_up(everything, stats)
+        if self.scale is not None:
+            # A fixed prior on the weights counts for less with each row. Pixels have dropout instead.
+            self._auto_decay_ = min(0.02, (0.3 if self._space_.pixels else 2.0) / everything.rows)
         everything = self._scaled(everything)
         epochs = self._pretraining_epochs(everything.rows) if self.encoder is None else 0
         for depth in range(self._depth_ if epochs else 0):

@@ -103,7 +103,7 @@ def train(
     losses: list[float] = []
     held_out: list[float] = []
     best, best_epoch = None, 0
-    with progress(verbose, label, schedule.epochs * data.rows) as advance:
+    with progress(verbose, label, schedule.epochs * session.rows) as advance:
         for epoch in range(schedule.epochs):
             loss = session.run_epoch(rates, advance)
             watch.check_epoch(loss)

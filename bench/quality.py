@@ -1,0 +1,301 @@
+"""How good the models are. The full run takes most of an hour on two cores; see --only."""
+
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn import datasets
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.ensemble import IsolationForest
+from sklearn.impute import KNNImputer
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import KFold, cross_val_score, train_test_split
+from sklearn.neural_network import MLPClassifier, MLPRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import eigencoder as ec
+from harness import images, installed, start
+
+Figures = dict[str, float]
+TASKS: dict[str, Callable[[Path | None, int], Figures]] = {}
+ONE_SEED = ("pca_mnist", "deep_autoencoder")
+
+
+def task(function: Callable[[Path | None, int], Figures]) -> Any:
+    TASKS[function.__name__] = function
+    return function
+
+
+def timed(call: Callable[..., Any], *args: Any) -> tuple[Any, float]:
+    begin = time.perf_counter()
+    return call(*args), time.perf_counter() - begin
+
+
+def wine_quality(folder: Path | None) -> tuple[Any, Any]:
+    if folder:
+        table = np.loadtxt(folder / "tables" / "winequality-red.csv", delimiter=";", skiprows=1)
+        return table[:, :-1], table[:, -1]
+    X, y = datasets.fetch_openml("wine-quality-red", version=1, return_X_y=True, as_frame=False)
+    return X, y.astype(float)
+
+
+def error_percent(model: Any, name: str, folder: Path | None) -> Figures:
+    X, y, X_test, y_test = images(name, folder)
+    return {"test error, %": 100 * (1 - model.fit(X, y).score(X_test, y_test))}
+
+
+@task
+def default_mnist(folder: Path | None, seed: int) -> Figures:
+    return error_percent(ec.DeepClassifier((500, 500), random_state=seed), "mnist", folder)
+
+
+@task
+def default_fashion(folder: Path | None, seed: int) -> Figures:
+    return error_percent(ec.DeepClassifier((500, 500), random_state=seed), "fashion", folder)
+
+
+@task
+def stacked_mnist(folder: Path | None, seed: int) -> Figures:
+    model = ec.DeepClassifier(
+        (1000, 500),
+        pretrain_epochs=12,
+        epochs=40,
+        noise_level=0.5,
+        dropout=0.4,
+        learning_rate=1e-3,
+        weight_decay=1e-5,
+        random_state=seed,
+    )
+    return error_percent(model, "mnist", folder)
+
+
+@task
+def few_labels(folder: Path | None, seed: int) -> Figures:
+    X, y, X_test, y_test = images("mnist", folder)
+    model = ec.DeepClassifier(
+        (400, 400),
+        pretrain_epochs=6,
+        epochs=20,
+        noise_level=0.6,
+        input_dropout=0.6,
+        dropout=0.3,
+        random_state=seed,
+    )
+    model.fit(X[:1000], y[:1000], X_unlabeled=X[1000:])
+    return {"test error, %": 100 * (1 - model.score(X_test, y_test))}
+
+
+def squared_error_per_image(model: Any, folder: Path | None) -> Figures:
+    X, _, X_test, _ = images("mnist", folder)
+    model.fit(X / np.float32(255))
+    return {"squared error per test image": model.reconstruction_error(X_test / 255).mean()}
+
+
+@task
+def pca_mnist(folder: Path | None, seed: int) -> Figures:
+    return squared_error_per_image(ec.PCA(30), folder)
+
+
+@task
+def deep_autoencoder(folder: Path | None, seed: int) -> Figures:
+    model = ec.Autoencoder(
+        (1000, 500, 250, 30),
+        tied=True,
+        loss="cross_entropy",
+        epochs=60,
+        learning_rate=2e-3,
+        weight_decay=3e-4,
+        random_state=seed,
+    )
+    return squared_error_per_image(model, folder)
+
+
+def denoising(name: str, folder: Path | None, seed: int, epochs: int) -> Figures:
+    X, _, clean, _ = (part / np.float32(255) for part in images(name, folder))
+    model = ec.DenoisingAutoencoder(
+        (2048,),
+        tied=True,
+        noise="gaussian",
+        noise_level=0.5,
+        output_activation="sigmoid",
+        epochs=epochs,
+        learning_rate=3e-3,
+        weight_decay=1e-4,
+        random_state=seed,
+    )
+    noisy = clean + 0.5 * np.random.default_rng(seed).standard_normal(clean.shape)
+    return {"PSNR, dB": -10 * np.log10(np.mean((model.fit(X).denoise(noisy) - clean) ** 2))}
+
+
+@task
+def denoise_mnist(folder: Path | None, seed: int) -> Figures:
+    return denoising("mnist", folder, seed, 10)
+
+
+@task
+def denoise_fashion(folder: Path | None, seed: int) -> Figures:
+    return denoising("fashion", folder, seed, 10)
+
+
+def with_outliers(X: Any, y: Any, normal: list[int], seed: int) -> tuple[Any, Any]:
+    """Some classes as the normal rows, and 5% as many rows of the others."""
+    inside = np.isin(y, normal)
+    others = np.random.default_rng(seed).permutation(X[~inside])[: max(10, inside.sum() // 20)]
+    return np.vstack([X[inside], others]), np.arange(inside.sum() + len(others)) >= inside.sum()
+
+
+def detection(tables: Iterator[tuple[Any, Any]], seed: int) -> Figures:
+    results: dict[str, list[tuple[float, float]]] = {}
+    for X, y in tables:
+        train, test, _, truth = train_test_split(X, y, test_size=0.4, stratify=y, random_state=seed)
+        models = {
+            "ours": ec.AnomalyDetector(random_state=seed),
+            "Isolation Forest": IsolationForest(random_state=seed),
+        }
+        if installed("pyod") and installed("torch"):
+            from pyod.models.auto_encoder import AutoEncoder
+
+            models["PyOD"] = AutoEncoder(random_state=seed, verbose=0)
+        for name, model in models.items():
+            _, seconds = timed(model.fit, train)
+            scores = model.decision_function(test) * (1 if name == "PyOD" else -1)
+            results.setdefault(name, []).append((roc_auc_score(truth, scores), seconds))
+    figures = {f"{name}, ROC-AUC": np.mean(rows, axis=0)[0] for name, rows in results.items()}
+    return figures | {
+        f"{name}, fit seconds": np.sum(rows, axis=0)[1] for name, rows in results.items()
+    }
+
+
+@task
+def anomaly_odds(folder: Path | None, seed: int) -> Figures:
+    files = sorted(folder.glob("anomaly/*.npz")) if folder else []
+    if not files:
+        return {}  # OpenML does not hold the ODDS tables
+    return detection(
+        ((np.load(f)["X"].astype(float), np.load(f)["y"].ravel()) for f in files), seed
+    )
+
+
+@task
+def anomaly_other_tables(folder: Path | None, seed: int) -> Figures:
+    sources = [
+        (datasets.load_digits(return_X_y=True), [5, 6, 7, 8, 9]),
+        (datasets.load_digits(return_X_y=True), [1, 2]),
+        (datasets.load_iris(return_X_y=True), [0, 1]),
+        (images("usps", folder)[2:], [0, 2, 3, 6]),
+        (wine_quality(folder), [5, 6]),
+    ]
+    return detection((with_outliers(*data, normal, seed) for data, normal in sources), seed)
+
+
+@task
+def anomaly_thresholds(folder: Path | None, seed: int) -> Figures:
+    rng = np.random.default_rng(seed)
+    X = rng.permutation(wine_quality(folder)[0])
+    model, fresh = ec.AnomalyDetector(random_state=seed).fit(X[:1000]), X[1000:]
+    columns = rng.integers(X.shape[1], size=len(fresh))
+    moves = 6 * X.std(axis=0) * np.eye(X.shape[1])[columns] * rng.choice([-1, 1], (len(fresh), 1))
+
+    mixing = rng.normal(size=(2, 3, 12))
+
+    def group(rows: int, which: int) -> Any:
+        return rng.normal(size=(rows, 3)) @ mixing[which] + rng.normal(4 * which, 0.5, (rows, 12))
+
+    mixed = ec.AnomalyDetector(random_state=seed).fit(np.vstack([group(1600, 0), group(400, 1)]))
+    mixed.calibrate(group(1000, 0))
+    return {
+        "false alarms at 5%, %": 100 * np.mean(model.predict(fresh) == -1),
+        "moved column named, %": 100
+        * np.mean(model.explain(fresh + moves).argmax(axis=1) == columns),
+        "minority flagged, %": 100 * np.mean(mixed.predict(group(1000, 1)) == -1),
+    }
+
+
+@task
+def imputation(folder: Path | None, seed: int) -> Figures:
+    X = images("usps", folder)[0]
+    gaps = np.random.default_rng(seed).random(X.shape) < 0.2
+    holed, figures = np.where(gaps, np.nan, X), {}
+    model = ec.Autoencoder(missing="ignore", random_state=seed)
+    for name, fill in (
+        ("ours", lambda X: model.fit(X).impute(X)),
+        ("KNNImputer", KNNImputer().fit_transform),
+    ):
+        filled, figures[f"{name}, seconds"] = timed(fill, holed)
+        figures[f"{name}, RMSE"] = np.sqrt(np.mean((filled - X)[gaps] ** 2))
+    return figures
+
+
+@task
+def against_pca(folder: Path | None, seed: int) -> Figures:
+    sets = {
+        "digits": train_test_split(datasets.load_digits().data, random_state=seed),
+        "USPS": images("usps", folder)[::2],
+        "MNIST": images("mnist", folder)[::2],
+        "wine quality": train_test_split(wine_quality(folder)[0], random_state=seed),
+    }
+    figures = {}
+    for name, (train, test) in sets.items():
+        unit = train.std(axis=0) if name == "wine quality" else 1
+        models = (
+            ec.Autoencoder((256, 8), random_state=seed),
+            ec.PCA(8, standardize=name == "wine quality"),
+        )
+        ours, linear = (
+            (((m.fit(train).reconstruct(test) - test) / unit) ** 2).mean() for m in models
+        )
+        figures[f"{name}, error over PCA's"] = ours / linear
+    return figures
+
+
+@task
+def tables(folder: Path | None, seed: int) -> Figures:
+    wine = wine_quality(folder)
+    classifiers = (
+        ec.DeepClassifier(random_state=seed),
+        make_pipeline(StandardScaler(), MLPClassifier(random_state=seed)),
+    )
+    scaled = make_pipeline(StandardScaler(), MLPRegressor(random_state=seed))
+    regressors = (
+        ec.DeepRegressor(random_state=seed),
+        TransformedTargetRegressor(scaled, transformer=StandardScaler()),
+    )
+    problems = {
+        name: (getattr(datasets, f"load_{name}")(return_X_y=True), classifiers)
+        for name in ("iris", "wine", "breast_cancer", "digits")
+    }
+    problems["wine quality, accuracy"] = wine, classifiers
+    problems["wine quality, R²"] = wine, regressors
+    problems["diabetes, R²"] = datasets.load_diabetes(return_X_y=True, scaled=False), regressors
+    folds = KFold(5, shuffle=True, random_state=seed)
+    return {
+        f"{name}: {who}": cross_val_score(model, *data, cv=folds).mean()
+        for name, (data, models) in problems.items()
+        for who, model in zip(("ours", "MLP"), models, strict=True)
+    }
+
+
+def main() -> None:
+    options = start(
+        __doc__,
+        lambda parser: parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2]),
+    )
+    warnings.simplefilter("ignore")  # the peers' convergence warnings
+    for name, run in TASKS.items():
+        if options.only not in name:
+            continue
+        seeds = options.seeds[:1] if name in ONE_SEED else options.seeds
+        results, seconds = zip(*(timed(run, options.data, seed) for seed in seeds), strict=True)
+        print(f"\n{name}, seeds {seeds}, {np.mean(seconds):.0f} s each")
+        for figure in results[0]:
+            values = [result[figure] for result in results]
+            each = ", ".join(f"{value:.4g}" for value in values)
+            print(f"  {figure:36}{np.mean(values):9.4g}   ({each})", flush=True)
+
+
+if __name__ == "__main__":
+    main()

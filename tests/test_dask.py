@@ -1,0 +1,89 @@
+import os
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+from numpy.testing import assert_allclose
+
+import eigencoder as ec
+from support import ESTIMATORS, assert_same_outputs, outputs, small, table
+
+UNEVEN = (50, 0, 1, 2, 0, 67)
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
+
+
+pytestmark = pytest.mark.usefixtures("client")
+
+
+@pytest.mark.parametrize(
+    "model", [ec.PCA(3), ec.PCA(standardize=True), ec.LinearAutoencoder(2)], ids=repr
+)
+def test_linear_models_equal_the_in_memory_result(model, rng):
+    X, weights = table()[0] + 1e4, rng.integers(0, 3, 120)
+    for sample_weight in (None, weights):
+        expected = model.fit(X, sample_weight=sample_weight).transform(X)
+        for chunks in ((UNEVEN, 7), (1, 7), (40, 3)):
+            model.fit(da.from_array(X, chunks), sample_weight=sample_weight)
+            assert_allclose(model.transform(X), expected, atol=1e-7)
+
+
+def test_chunks_of_unknown_size():
+    X = table()[0]
+    lazy = da.from_array(X, (30, 7))
+    model = ec.PCA(2).fit(lazy[lazy[:, 0] > 60])
+    assert_allclose(model.explained_variance_, ec.PCA(2).fit(X[X[:, 0] > 60]).explained_variance_)
+
+
+@pytest.mark.parametrize("cls", ESTIMATORS)
+def test_results_are_lazy_and_right(cls):
+    X, y = table()
+    lazy = da.from_array(X, (UNEVEN, 7))
+    model = small(cls).fit(lazy, da.from_array(y, 40))
+    results = outputs(model, lazy)
+    assert all(isinstance(result, da.Array) for result in results.values())
+    assert_same_outputs(dask.compute(results)[0], outputs(model, X), 1e-12)
+    if hasattr(model, "score") and cls is not ec.DenoisingAutoencoder:
+        assert_allclose(model.score(lazy, y), model.score(X, y))
+
+
+def test_chunks_sorted_by_class_do_not_spoil_training(digits):
+    X, y = digits
+    order = np.argsort(y[::2])
+    model = ec.DeepClassifier(
+        (64,), epochs=30, pretrain_epochs=2, early_stopping=True, random_state=0
+    )
+    model.fit(da.from_array(X[::2][order], (100, 64)), y[::2][order], X_unlabeled=X)
+    assert model.score(X[1::2], y[1::2]) > 0.9
+
+
+def test_bad_values_are_named():
+    X = table()[0]
+    X[100, 3] = np.nan
+    for cls in (ec.PCA, ec.Autoencoder, ec.AnomalyDetector):
+        with pytest.raises(ValueError, match="NaN in column 3"):
+            small(cls).fit(da.from_array(X, (30, 7)))
+
+
+def test_pca_survives_a_worker_that_dies(tmp_path):
+    X, marker = table(1200)[0], tmp_path / "died"
+
+    def die_once(chunk, block_id=None):
+        if block_id[0] == 7 and not marker.exists():
+            marker.touch()
+            os._exit(1)
+        return chunk
+
+    model = ec.PCA(3).fit(da.from_array(X, (60, 7)).map_blocks(die_once, meta=X[:0]))
+    assert marker.exists()
+    assert_allclose(model.explained_variance_, ec.PCA(3).fit(X).explained_variance_, rtol=1e-10)

@@ -1,0 +1,156 @@
+"""Model files and pickles."""
+
+import json
+import os
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import safetensors
+import safetensors.numpy
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+from sklearn.exceptions import NotFittedError
+from sklearn.frozen import FrozenEstimator
+
+import eigencoder as ec
+from support import ESTIMATORS, NETWORKS, assert_same_outputs, outputs, small, table
+
+VERSION_1 = Path(__file__).parent / "fixtures" / "version-1"
+
+
+def reloaded(model, folder):
+    model.save(folder / "model")
+    return ec.load(folder / "model")
+
+
+@pytest.mark.parametrize("cls", ESTIMATORS)
+def test_round_trip_keeps_everything(cls, tmp_path):
+    X, y = table()
+    X = pd.DataFrame(X, columns=["007", "1e3", "null", "é", "a.b", "", '"'])
+    model = small(cls).fit(X, y)
+    loaded = reloaded(model, tmp_path)
+    assert loaded.get_params() == model.get_params()
+    assert vars(loaded).keys() == vars(model).keys()
+    assert_array_equal(loaded.feature_names_in_, X.columns)
+    assert_same_outputs(outputs(loaded, X), outputs(model, X))
+    assert os.listdir(tmp_path) == ["model"]
+
+
+def test_unusual_parameters_and_labels_survive(tmp_path):
+    X, y = table()
+    labels = np.array(["1", "2.0", "None"], object)[y]
+    encoder = FrozenEstimator(small(ec.DenoisingAutoencoder, noise_level=np.full(7, 0.1)).fit(X))
+    for state in (np.random.RandomState(3), np.random.default_rng(3)):
+        model = small(
+            ec.DeepClassifier, encoder=encoder, class_weight={"1": 2.0}, random_state=state
+        )
+        loaded = reloaded(model.set_output(transform="pandas").fit(X, labels), tmp_path)
+        assert loaded.classes_.tolist() == ["1", "2.0", "None"]
+        pd.testing.assert_frame_equal(
+            loaded.fit(X, labels).transform(X), model.fit(X, labels).transform(X)
+        )
+
+
+@pytest.mark.parametrize("cls", [*NETWORKS, ec.PCA, ec.LinearAutoencoder])
+def test_resumed_training_matches_bit_for_bit(cls, tmp_path):
+    X, y = table()
+    extra = {"classes": [0, 1, 2]} if cls is ec.DeepClassifier else {}
+    model = small(cls).partial_fit(X[:60], y[:60], **extra)
+    copies = reloaded(model, tmp_path), pickle.loads(pickle.dumps(model))
+    expected = outputs(model.partial_fit(X[60:], y[60:]), X)
+    for resumed in copies:
+        assert_same_outputs(outputs(resumed.partial_fit(X[60:], y[60:]), X), expected)
+
+
+@pytest.mark.parametrize("cls", ESTIMATORS)
+def test_a_model_moves_between_backends(cls, backend, tmp_path):
+    X, y = table()
+    model = small(cls, backend=backend).fit(X, y)
+    loaded = reloaded(model, tmp_path)
+    assert loaded.backend != "cupy"
+    for part in (loaded, *getattr(loaded, "estimators_", ())):
+        assert part.backend != "cupy"
+    assert_same_outputs(outputs(loaded.set_params(backend="cpp"), X), outputs(model, X), 1e-5)
+
+
+@pytest.mark.parametrize("cls", ESTIMATORS)
+def test_version_1_files_open(cls):
+    """Never regenerate these files: they stand for those that users hold."""
+    recorded = json.loads((VERSION_1 / "outputs.json").read_text())
+    model = ec.load(VERSION_1 / f"{cls.__name__}.safetensors")
+    X = np.array(recorded["X"])
+    assert_same_outputs(outputs(model, X), recorded[cls.__name__], 1e-5)
+    if hasattr(model, "partial_fit"):
+        assert np.isfinite(model.partial_fit(X, np.arange(len(X)) % 3).transform(X)).all()
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
+    X = table()[0]
+    ec.PCA(2).fit(X).save(tmp_path / "model")
+
+    def full_disk(_):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        ec.PCA(3).fit(X).save(tmp_path / "model")
+    with pytest.raises(NotFittedError):
+        ec.PCA().save(tmp_path / "model")
+    assert ec.load(tmp_path / "model").n_components_ == 2
+    assert os.listdir(tmp_path) == ["model"]
+
+
+def rewritten(folder, change):
+    with safetensors.safe_open(VERSION_1 / "Autoencoder.safetensors", "numpy") as file:
+        metadata, tensors = file.metadata(), {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    change(metadata, tensors)
+    safetensors.numpy.save_file(tensors, folder / "changed", metadata)
+    return folder / "changed"
+
+
+def shrink_consistently(metadata, tensors):
+    tensors["model.coefs_.1"] = tensors["model.coefs_.1"][:-1].copy()
+    model = json.loads(metadata["model"])
+    model["state"]["coefs_"][1]["shape"][0] -= 1
+    metadata["model"] = json.dumps(model)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda m, t: m.update(format_version="2"), "newer format"),
+        (lambda m, t: m.clear(), "not an eigencoder model"),
+        (
+            lambda m, t: t.update({"model.coefs_.0": np.zeros((2, 2))}),
+            r"coefs_.0 has shape \(2, 2\)",
+        ),
+        (shrink_consistently, "layer 1 has shape"),
+        (lambda m, t: t.pop("model.intercepts_.0"), "intercepts_"),
+        (lambda m, t: t["model.coefs_.0"].fill(1), "checksum"),
+        (lambda m, t: m.update(model='{"type": "os.system", "fields": {}}'), "damaged"),
+    ],
+)
+def test_bad_files_say_what_is_wrong(tmp_path, change, message):
+    with pytest.raises(ValueError, match=message):
+        ec.load(rewritten(tmp_path, change))
+
+
+@settings(max_examples=300)
+@given(st.sampled_from(ESTIMATORS), st.floats(0, 1, exclude_max=True), st.integers(0, 255))
+def test_a_damaged_file_is_refused_or_unharmed(tmp_path_factory, cls, position, flip):
+    original = VERSION_1 / f"{cls.__name__}.safetensors"
+    content = bytearray(original.read_bytes())
+    place = int(position * len(content))
+    content[place] ^= flip
+    path = tmp_path_factory.getbasetemp() / "damaged"
+    path.write_bytes(content if flip else content[:place])
+    try:
+        model = ec.load(path)
+    except ValueError as error:
+        assert flip or "cut short" in str(error)  # noqa: PT017
+    else:
+        assert_same_outputs(outputs(model, table()[0]), outputs(ec.load(original), table()[0]))

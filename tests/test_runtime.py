@@ -1,0 +1,246 @@
+"""Instruction sets, threads, processes, signals and the C++ boundary."""
+
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+
+import eigencoder as ec
+from eigencoder._native import INSTRUCTION_SET, SUPPORTED, core
+from support import run_python, small, table
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+
+@pytest.mark.parametrize("isa", SUPPORTED[: SUPPORTED.index(INSTRUCTION_SET)])
+def test_lower_instruction_sets(isa):
+    """The rest of the suite runs on the highest one."""
+    names = "test_gradients test_pca test_eigh test_files".split()
+    files = [str(Path(__file__).with_name(f"{name}.py")) for name in names]
+    printed = run_python(
+        f"""
+        import sys, pytest, eigencoder
+        eigencoder.show_config()
+        sys.exit(pytest.main([*{files}, "-q", "--backend=cpp", "-k", "not billion", "-pno:cacheprovider"]))
+        """,
+        EIGENCODER_ISA=isa,
+    )
+    assert f"instruction set: {isa} " in printed
+
+
+def test_environment_variables():
+    code = "import eigencoder; eigencoder.show_config()"
+    assert "threads:         1\n" in run_python(code, OMP_NUM_THREADS="1")
+    with pytest.raises(AssertionError, match="EIGENCODER_ISA must be one of"):
+        run_python(code, EIGENCODER_ISA="avx9")
+
+
+def test_optional_parts_are_not_imported():
+    code = """
+        import sys, numpy, eigencoder
+        eigencoder.Autoencoder(epochs=1).fit(numpy.eye(4))
+        print({"matplotlib", "onnx", "dask", "cupy", "safetensors"} & set(sys.modules))
+        """
+    assert run_python(code) == "set()\n"
+
+
+def test_many_threads_share_one_model(rng):
+    X = rng.random((3000, 100))
+    model = ec.Autoencoder((80, 9), epochs=1, n_threads=3, random_state=0).fit(X)
+    expected = model.reconstruct(X)
+
+    def use(i):
+        own = model if i % 4 else ec.Autoencoder(**model.get_params()).fit(X)
+        return own.reconstruct(X)
+
+    with ThreadPoolExecutor(6) as pool:
+        for result in pool.map(use, range(24)):
+            assert_array_equal(result, expected)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_fork_after_a_threaded_fit():
+    code = """
+        import os, signal, numpy as np, eigencoder as ec
+        X = np.random.default_rng(0).random((2000, 200))
+        fit = lambda: ec.Autoencoder((200,), epochs=1, n_threads=2, random_state=0).fit(X).loss_curve_
+        expected = fit()
+        if os.fork() == 0:
+            signal.alarm(60)
+            os._exit(int(fit() != expected))
+        print(os.wait()[1])
+        """
+    assert run_python(code) == "0\n"
+
+
+def test_joblib_workers_agree():
+    pipeline = make_pipeline(ec.PCA(), small(ec.DeepClassifier))
+    scores = [
+        GridSearchCV(pipeline, {"pca__n_components": [2, 5]}, cv=2, n_jobs=jobs)
+        .fit(*table())
+        .cv_results_["mean_test_score"]
+        for jobs in (1, 2)
+    ]
+    assert_array_equal(*scores)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "model.set_params(hidden_layer_sizes=(2000, 2000), epochs=10**6).fit(X)",
+        "model.set_params(hidden_layer_sizes=(2,)).fit(np.broadcast_to(X[:1], (10**10, 300)))",
+        "model.reconstruction_error(np.broadcast_to(X[:1], (10**8, 300)))",
+        "ec.PCA(2).fit(np.broadcast_to(X[:1], (10**10, 300)))",
+    ],
+)
+def test_ctrl_c_stops_work_that_would_not_end(call):
+    code = f"""
+        import signal, numpy as np, eigencoder as ec
+        X = np.random.default_rng(0).random((3000, 300))
+        model = ec.Autoencoder((300,), epochs=1, init="random").fit(X)
+        before = model.transform(X)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.3)
+        try:
+            {call}
+        except KeyboardInterrupt:
+            print((model.transform(X) == before).all())
+        """
+    assert run_python(code) == "True\n"
+
+
+def test_training_restores_the_floating_point_mode():
+    small(ec.Autoencoder).fit(table()[0])
+    assert np.float32(1e-38) / np.float32(100) > 0
+
+
+@linux_only
+@pytest.mark.skipif("LD_PRELOAD" in os.environ, reason="a sanitizer holds freed memory back")
+def test_repeated_use_leaks_nothing_and_idle_workers_sleep():
+    code = """
+        import os, pathlib, time, numpy as np, eigencoder as ec
+        X = np.random.default_rng(0).random((40, 6))
+        threaded = np.random.default_rng(0).random((600, 100))
+        def cycles(count):
+            for i in range(count):
+                ec.Autoencoder((4, 2), epochs=1).fit(X).transform(X)
+                if i % 10 == 0:
+                    ec.PCA(2, n_threads=2).fit(threaded).transform(threaded)
+            pages = int(pathlib.Path("/proc/self/statm").read_text().split()[1])
+            return pages * os.sysconf("SC_PAGE_SIZE"), len(os.listdir("/proc/self/task"))
+        (memory, threads), (later_memory, later_threads) = cycles(500), cycles(10_000)
+        time.sleep(0.5)
+        states = [p.read_text().split()[2] for p in pathlib.Path("/proc/self/task").glob("*/stat")]
+        print(later_memory - memory < 2e6, later_threads - threads, states.count("R"))
+        """
+    assert run_python(code) == "True 0 1\n"
+
+
+MATRIX, VECTOR = np.ones((4, 4)), np.ones(4)
+CSR = np.ones(2), np.int32([0, 3]), np.int64([0, 1, 2, 2, 2]), 4
+OPERAND = [MATRIX], VECTOR, VECTOR, VECTOR, False, True
+NETWORK = [MATRIX], [VECTOR, VECTOR], ((0, 0, False, 1, 0.1), (0, 1, True, 0, 0.0))
+SETTINGS = {
+    "single": True,
+    "batch_size": 2,
+    "frozen_layers": 0,
+    "loss": 0,
+    "noise": 1,
+    "optimizer": 0,
+    "noise_table": np.zeros((3, 4)),
+    "momentum": 0.9,
+    "weight_decay": 0.0,
+    "weight_elimination": 0.0,
+    "trim_fraction": 0.5,
+    "gaps": False,
+    "seed": 0,
+}
+TABLE = [MATRIX], VECTOR, VECTOR
+
+
+def train(network, settings, *arguments):
+    trainer = core.trainer(*network, settings)
+    trainer.train(*arguments)
+    trainer.write(1, trainer.gradients(*arguments[:5], 1)[1])
+
+
+VALID_CALLS = [
+    (core.predict, (*NETWORK, [MATRIX, CSR], VECTOR, VECTOR, True, False, VECTOR, VECTOR, True, 2)),
+    (core.row_losses, (*NETWORK, *TABLE, False, True, TABLE, 1, VECTOR, 2)),
+    (train, (NETWORK, SETTINGS, *TABLE, TABLE, VECTOR, np.arange(4), np.ones(2), 0, 2)),
+    (core.column_sums, (OPERAND, VECTOR, 2)),
+    *(
+        (f, (OPERAND, MATRIX, 2))
+        for f in (core.scatter, core.product, core.normal_product, core.transposed_product)
+    ),
+    (core.sparse_product, (CSR, MATRIX, 2)),
+    (core.largest_eigenpairs, (MATRIX, 2, 2)),
+    (core.all_eigenpairs, (MATRIX,)),
+    (core.qr, (MATRIX, True)),
+    (core.cholesky, (MATRIX,)),
+]
+WRONG_VALUES = [
+    None,
+    -1,
+    0,
+    1,
+    2,
+    3,
+    5,
+    2**40,
+    np.nan,
+    True,
+    "x",
+    [],
+    (),
+    np.empty((0, 4)),
+    np.ones((4, 1)),
+    np.ones((3, 4)),
+    np.ones((4, 70)),
+    np.ones(3),
+    np.ones((4, 4, 1)),
+    MATRIX[::-1, ::-1],
+    MATRIX * np.nan,
+    MATRIX * np.inf,
+    MATRIX.astype("f4"),
+    MATRIX.astype(complex),
+    MATRIX.astype(object),
+    np.int32([9, -1]),
+    np.int64([0, 5, 2, 2, 2]),
+    np.int64([0, 1, 2, 4]),
+    np.frombuffer(bytes(129), "f8", 16, 1).reshape(4, 4),
+]
+
+
+def with_one_wrong(value, draw, top=False):
+    if isinstance(value, dict):
+        return value | {draw(st.sampled_from(sorted(value))): draw(st.sampled_from(WRONG_VALUES))}
+    if not isinstance(value, list | tuple) or (not top and draw(st.integers(0, 4)) == 0):
+        return draw(st.sampled_from(WRONG_VALUES))
+    place = draw(st.integers(0, len(value) - 1))
+    return type(value)(with_one_wrong(v, draw) if i == place else v for i, v in enumerate(value))
+
+
+@settings(max_examples=3000)
+@given(st.sampled_from(VALID_CALLS), st.data())
+def test_the_core_checks_its_own_arguments(call, data):
+    function, arguments = call
+    function(*arguments)
+    try:
+        function(*with_one_wrong(arguments, data.draw, top=True))
+    except (ValueError, TypeError, RuntimeError) as error:
+        assert str(error)  # noqa: PT017
+    assert_array_equal(MATRIX, 1)
+
+
+def test_a_trainer_cannot_be_made_empty():
+    with pytest.raises(TypeError):
+        core.Trainer.__new__(core.Trainer).read(0)
