@@ -145,7 +145,7 @@ def test_a_row_alone_gets_what_it_gets_in_a_batch(cls):
 @pytest.mark.parametrize("cls", [*NETWORKS, ec.PCA, ec.AnomalyDetector])
 def test_an_offset_changes_nothing(cls, backend):
     X, y = table()
-    moved = X + [1.7e12, 0, 0, 1e4, 0, 0, 0]
+    moved = X + np.array([1.7e12, 0, 0, 1e4, 0, 0, 0])
     plain, shifted = (small(cls, backend=backend).fit(data, y) for data in (X, moved))
     method = "transform" if hasattr(plain, "transform") else "score_samples"
     assert_allclose(getattr(shifted, method)(moved), getattr(plain, method)(X), 1e-2, 1e-3)

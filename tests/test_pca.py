@@ -153,7 +153,8 @@ def test_agrees_with_scikit_learn(backend, rng, count, whiten):
     X = with_spectrum(rng, 300, 12, [9, 7, 5, 3]) + rng.normal(size=(300, 12)) + 5
     ours = ec.PCA(count, whiten=whiten, backend=backend).fit(X)
     theirs = decomposition.PCA(count, whiten=whiten, svd_solver="full").fit(X)
-    names = "n_components_ components_ explained_variance_ explained_variance_ratio_ singular_values_ mean_ noise_variance_ n_samples_"
+    names = """n_components_ components_ explained_variance_ explained_variance_ratio_
+    singular_values_ mean_ noise_variance_ n_samples_"""
     for name in names.split():
         assert_allclose(getattr(ours, name), getattr(theirs, name), atol=1e-9, err_msg=name)
     codes = ours.transform(X)

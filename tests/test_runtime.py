@@ -29,7 +29,7 @@ def test_lower_instruction_sets(isa):
         f"""
         import sys, pytest, eigencoder
         eigencoder.show_config()
-        sys.exit(pytest.main([*{files}, "-q", "--backend=cpp", "-k", "not billion", "-pno:cacheprovider"]))
+        sys.exit(pytest.main([*{files}, "-q", "--backend=cpp", "-k", "not billion"]))
         """,
         EIGENCODER_ISA=isa,
     )
@@ -71,7 +71,8 @@ def test_fork_after_a_threaded_fit():
     code = """
         import os, signal, numpy as np, eigencoder as ec
         X = np.random.default_rng(0).random((2000, 200))
-        fit = lambda: ec.Autoencoder((200,), epochs=1, n_threads=2, random_state=0).fit(X).loss_curve_
+        model = ec.Autoencoder((200,), epochs=1, n_threads=2, random_state=0)
+        fit = lambda: model.fit(X).loss_curve_
         expected = fit()
         if os.fork() == 0:
             signal.alarm(60)

@@ -4,7 +4,7 @@ import functools
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Concatenate, NoReturn, ParamSpec, TypeVar
+from typing import Any, Concatenate, NoReturn, ParamSpec, TypeVar, cast
 
 import numpy as np
 from sklearn import get_config
@@ -16,7 +16,7 @@ from sklearn.utils.validation import validate_data
 from ._backends import BACKENDS, choose_backend
 from ._backends.spec import UNSCALED, Affine, Array, Backend, Examples, Matrix, Network, Table
 from ._columns import ColumnStats
-from ._inputs import FLOAT32, READABLE, as_matrix, is_dask
+from ._inputs import FLOAT32, READABLE, as_matrix, is_dask, result_type
 from ._parameters import AUTO, FLAG, NONE, declared, integer, one_of, parameter
 
 Model = TypeVar("Model", bound="Estimator")
@@ -98,7 +98,7 @@ class Estimator(BaseEstimator):
 
     def _check_parameters(self) -> None:
         values = self.__dict__
-        for name, default, rule in declared(type(self)):
+        for name, default, rule in declared(cast(Any, type(self))):
             if values[name] is not default:
                 rule.check(name, values[name])
 
@@ -200,9 +200,7 @@ class Estimator(BaseEstimator):
         )
         if errors is None:
             self._refuse(X, gaps)
-        return (errors * largest**2).astype(
-            X.dtype if X.dtype == FLOAT32 else np.float64, copy=False
-        )
+        return (errors * largest**2).astype(result_type(X), copy=False)
 
 
 class _ContainerOutput(ClassNamePrefixFeaturesOutMixin, TransformerMixin):

@@ -31,7 +31,7 @@ from .pca import PCA, LinearAutoencoder
 from .supervised import DeepClassifier, DeepRegressor
 
 FORMAT_VERSION = 1
-_ESTIMATORS: dict[str, type[Estimator]] = {
+_ESTIMATORS: dict[str, Any] = {
     cls.__name__: cls
     for cls in (
         AnomalyDetector,
@@ -140,9 +140,8 @@ def _decode(node: Any, tensors: dict[str, Array]) -> Any:
     if kind == "labels":
         # Text takes its width from the items, so that a file cannot ask for a huge one.
         dtype = np.dtype(node["dtype"])
-        return np.array(
-            decode(node["items"]), {"O": object, "U": str, "m": dtype, "M": dtype}[dtype.kind]
-        )
+        allowed: dict[str, Any] = {"O": object, "U": str, "m": dtype, "M": dtype}
+        return np.array(decode(node["items"]), allowed[dtype.kind])
     if kind in ("tuple", "dict"):
         return (tuple if kind == "tuple" else dict)(decode(node["items"]))
     if kind in _ESTIMATORS:

@@ -14,9 +14,12 @@ READABLE = frozenset(map(np.dtype, ("f4", "f8", "u1", "?", "i1", "u2", "i2", "i4
 FLOAT32 = np.dtype(np.float32)
 
 
+def result_type(X: Matrix) -> Any:
+    return np.float32 if X.dtype == FLOAT32 else np.float64
+
+
 def is_dask(X: Any) -> bool:
-    module = sys.modules.get("dask.array")
-    return module is not None and isinstance(X, module.Array)
+    return type(X) is not np.ndarray and _is_instance(X, "dask.array", "Array")
 
 
 def _is_instance(X: Any, module: str, name: str) -> bool:
@@ -59,11 +62,17 @@ def _from_polars(frame: Any, name: str) -> Array:
     return (frame if single else frame.cast(polars.Float64)).to_numpy()
 
 
+def _is_readable(X: Any) -> bool:
+    return type(X) is np.ndarray and X.ndim == 2 and X.size > 0 and X.dtype in READABLE
+
+
 def as_matrix(X: Any, name: str = "X") -> Matrix:
     """A 2-D array of a readable type, a canonical CSR array, or a device or Dask array.
 
     Values are checked later, in the pass that reads them anyway.
     """
+    if _is_readable(X):
+        return X
     if on_device(X) or is_dask(X):
         if X.ndim != 2 or 0 in X.shape or X.dtype.kind not in "biuf":
             raise ValueError(
@@ -76,10 +85,10 @@ def as_matrix(X: Any, name: str = "X") -> Matrix:
     elif _is_instance(X, "polars", "DataFrame"):
         X = _from_polars(X, name)
     elif np.ma.isMaskedArray(X):
-        X = X.astype(X.dtype if X.dtype == FLOAT32 else np.float64).filled(np.nan)
+        X = np.ma.filled(X.astype(result_type(X)), np.nan)
     elif isinstance(X, np.ndarray):
         X = np.asarray(X)
-    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype in READABLE:
+    if _is_readable(X):
         return X
     X = check_array(X, accept_sparse="csr", ensure_all_finite=False, input_name=name)
     if scipy.sparse.issparse(X):
@@ -116,6 +125,8 @@ def as_weights(sample_weight: Any, rows: int) -> Array | None:
 
 def take_rows(X: Matrix, rows: Array | slice) -> Array:
     """Some rows, as a dense array on the host."""
+    if type(X) is np.ndarray:
+        return X[rows]
     if is_dask(X):
         return take_rows(X[rows].compute(), slice(None))
     if on_device(X) and not isinstance(rows, slice):

@@ -27,8 +27,7 @@ def _with_fixed_signs(axes: Array, tolerance: float) -> Array:
     """Makes each axis's largest entry positive. Near-ties go to the lowest index."""
     sizes = np.abs(axes)
     leaders = (sizes >= np.maximum.reduce(sizes, 1, keepdims=True) * (1 - tolerance)).argmax(1)
-    signs = np.sign(axes[np.arange(len(axes)), leaders])
-    return np.multiply(axes, signs[:, None], order="C")
+    return np.multiply(axes, np.sign(axes[np.arange(len(axes)), leaders, None]), order="C")
 
 
 @dataclass(eq=False, repr=False)
@@ -180,7 +179,7 @@ class Subspace(Encoder):
             order = np.argsort(-squares, kind="stable")
             squares, axes = squares[order], axes[order]
         dtype = np.float32 if request.single else np.float64
-        self.components_ = _with_fixed_signs(axes, request.tolerance).astype(dtype, copy=False)
+        self.components_: Any = _with_fixed_signs(axes, request.tolerance).astype(dtype, copy=False)
         self.n_components_ = len(axes)
         self._scaling_ = Affine(columns.mean if request.centre else None, factor)
         self._columns_: Columns = columns

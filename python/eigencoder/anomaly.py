@@ -16,7 +16,7 @@ from ._backends.spec import Affine, Array, Matrix
 from ._base import Estimator, Shapes, row_wise, transaction
 from ._columns import ColumnStats
 from ._groups import find_groups, nearest
-from ._inputs import FLOAT32, is_dask, take_rows
+from ._inputs import is_dask, result_type, take_rows
 from ._machine import require_memory
 from ._network.scaling import choose_space
 from ._parameters import (
@@ -274,7 +274,7 @@ class AnomalyDetector(OutlierMixin, Estimator):
 
     def _scores(self, X: Matrix) -> Matrix:
         blocks = [-self._contributions(Z).sum(axis=1) for Z in self._scaled_blocks(X)]
-        return namespace_of(X).concatenate(blocks).astype(_result_type(X), copy=False)
+        return namespace_of(X).concatenate(blocks).astype(result_type(X), copy=False)
 
     def _lazy_scores(self, X: Matrix) -> Matrix:
         return self.score_samples(X) if is_dask(X) else self._scores(X)
@@ -321,13 +321,9 @@ class AnomalyDetector(OutlierMixin, Estimator):
         """
         matrix = self._input(X)
         blocks = [self._contributions(Z) for Z in self._scaled_blocks(matrix)]
-        parts = namespace_of(matrix).concatenate(blocks).astype(_result_type(matrix), copy=False)
+        parts = namespace_of(matrix).concatenate(blocks).astype(result_type(matrix), copy=False)
         if hasattr(X, "iloc"):
             return type(X)(parts, index=X.index, columns=X.columns)
         if type(X).__module__.startswith("polars"):
             return type(X)(parts, schema=X.columns, orient="row")
         return parts
-
-
-def _result_type(X: Matrix) -> Any:
-    return np.float32 if X.dtype == FLOAT32 else np.float64

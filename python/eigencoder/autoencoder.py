@@ -11,7 +11,7 @@ from ._backends import namespace_of
 from ._backends.spec import ACTIVATIONS, NOISES, UNSCALED, Array, Layer, Matrix, Network, Settings
 from ._base import Shapes, row_wise, transaction
 from ._columns import ColumnStats
-from ._inputs import FLOAT32, as_weights
+from ._inputs import as_weights, result_type
 from ._network.base import ACTIVATION, RATE, NetworkEstimator
 from ._network.dataset import Source
 from ._network.initial import output_bias, start_from_pca
@@ -254,7 +254,7 @@ class Autoencoder(NetworkEstimator):
             raise ValueError("impute needs a model fitted with missing='ignore'.")
         X = self._input(X)
         X = X.toarray() if scipy.sparse.issparse(X) else X
-        X = X.astype(np.float32 if X.dtype == FLOAT32 else np.float64, copy=False)
+        X = X.astype(result_type(X), copy=False)
         xp = namespace_of(X)
         return xp.where(xp.isnan(X), self._run(X, None, self._space_.scaling.inverse()), X)
 

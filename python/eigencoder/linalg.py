@@ -9,7 +9,7 @@ import scipy.sparse
 from ._backends import beside, choose_backend, on_device
 from ._backends.spec import Array, Backend, Matrix, Operand
 from ._columns import ColumnStats
-from ._inputs import FLOAT32, as_matrix
+from ._inputs import FLOAT32, as_matrix, result_type
 from ._parameters import NONE, integer, is_integer
 from ._spectrum.krylov import iterated_pairs
 from ._spectrum.scatter import Pairs
@@ -79,7 +79,7 @@ def eigh(
     if not (k is None or (is_integer(k) and 1 <= k <= size)):
         raise ValueError(f"k must be None or an integer between 1 and {size}; got {k!r}.")
     (NONE | integer(1)).check("n_threads", n_threads)
-    dtype = np.float32 if A.dtype == FLOAT32 else np.float64
+    dtype = result_type(A)
     A = A.astype(dtype, copy=False)
     if A.flags.f_contiguous:
         A = A.T

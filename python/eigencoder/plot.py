@@ -130,16 +130,17 @@ def reconstructions(
 
 def _scatter(ax: Axes, points: Array, labels: Any) -> None:
     size = float(np.clip(8000 / len(points), 3, 25))
+    x, y = points.T
     if labels is None:
-        ax.scatter(*points.T, s=size, linewidths=0)
+        ax.scatter(x, y, s=size, linewidths=0)
         return
     kinds, codes = np.unique(_array(labels), return_inverse=True)
     if len(kinds) > 20 and kinds.dtype.kind in "iuf":
-        ax.figure.colorbar(ax.scatter(*points.T, c=kinds[codes], s=size, linewidths=0), ax=ax)
+        ax.figure.colorbar(ax.scatter(x, y, c=kinds[codes], s=size, linewidths=0), ax=ax)
         return
     palette = plt.get_cmap("tab10" if len(kinds) <= 10 else "tab20")
     handles = [
-        ax.scatter(*points[codes == i].T, s=size, color=palette(i % 20), linewidths=0)
+        ax.scatter(x[codes == i], y[codes == i], s=size, color=palette(i % 20), linewidths=0)
         for i in range(len(kinds))
     ]
     ax.legend(
@@ -153,7 +154,7 @@ def _scatter(ax: Axes, points: Array, labels: Any) -> None:
 
 
 def code_map(model: Any, X: Any, labels: Any = None, *, ax: Axes | None = None) -> Axes:
-    """The rows' codes in a plane. Longer codes are shown by their first two principal components."""
+    """The rows' codes in a plane. Longer codes are reduced to two numbers by PCA."""
     codes, name = _array(model.transform(X)), "code"
     if codes.shape[1] < 2:
         raise ValueError("A map needs a code of at least two numbers.")

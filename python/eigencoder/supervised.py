@@ -90,8 +90,8 @@ class DeepClassifier(ClassifierMixin, SupervisedNetwork):
                 raise ValueError(f"classes={classes} is not the same as before: {self.classes_}.")
         return self._partial_fit(X, y, sample_weight, classes)
 
-    def _as_targets(self, y: Any, rows: int, name: str = "y") -> Array:
-        return column_or_1d(super()._as_targets(y, rows, name), warn=True)
+    def _as_targets(self, y: Any, rows: int) -> Array:
+        return column_or_1d(super()._as_targets(y, rows), warn=True)
 
     def _learn_targets(self, y: Array, weights: Array | None, classes: Any) -> None:
         if y.dtype == object and not all(isinstance(label, str) for label in y):
@@ -103,9 +103,10 @@ class DeepClassifier(ClassifierMixin, SupervisedNetwork):
         self.classes_: Array = np.unique(y) if classes is None else classes
         self._class_weights_: Array | None = None
         if isinstance(self.class_weight, dict):
-            if unknown := set(self.class_weight) - set(self.classes_.tolist()):
-                if set(self.classes_.tolist()) - set(self.class_weight):
-                    raise ValueError(f"class_weight names labels that are not in y: {unknown}.")
+            named, present = set(self.class_weight), set(self.classes_.tolist())
+            # A fold may lack a class, but a stray name beside a missing one is a mistake.
+            if named - present and present - named:
+                raise ValueError(f"class_weight names labels that are not in y: {named - present}.")
             given = [self.class_weight.get(label, 1) for label in self.classes_.tolist()]
             self._class_weights_ = np.array(given, np.float64)
         elif self.class_weight == "balanced":

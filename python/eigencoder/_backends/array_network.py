@@ -44,7 +44,7 @@ class Reader:
             block = self._take(self._parts[0], rows, cols)
         else:
             block = self._interleave(rows, cols)
-        if self._factor is not None:
+        if self._shift is not None and self._factor is not None:
             block = self._formulas.scale(block, self._shift[cols], self._factor[cols])
         elif self._shift is not None:
             block = block - self._shift[cols]

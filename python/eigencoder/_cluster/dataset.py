@@ -94,8 +94,8 @@ def scatter_rows(
             )
     shards = client.compute(tasks, optimize_graph=False)
     sizes = client.gather(client.map(_rows, shards))
-    filled = [(shard, size) for shard, size in zip(shards, sizes, strict=True) if size]
-    return ClusterDataset(client, model._backend(None), *map(list, zip(*filled, strict=True)))
+    filled = [shard for shard, size in zip(shards, sizes, strict=True) if size]
+    return ClusterDataset(client, model._backend(None), filled, [size for size in sizes if size])
 
 
 def _on_shard(
@@ -204,7 +204,7 @@ def _average(
     network: Network, *results: tuple[list[Array], float, int]
 ) -> tuple[Network, float, int]:
     arrays, losses, rows = zip(*results, strict=True)
-    means = [sum(copies) / len(copies) for copies in zip(*arrays, strict=True)]
+    means = [reduce(np.add, copies) / len(copies) for copies in zip(*arrays, strict=True)]
     return network.with_parameters(means), sum(losses), sum(rows)
 
 

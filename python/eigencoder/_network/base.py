@@ -152,7 +152,7 @@ class NetworkEstimator(Encoder):
             tied = tied_from is not None and i >= tied_from
             if not tied:
                 self.coefs_.append(
-                    random_weights(*widths[i : i + 2], activation, self._single_, rng)
+                    random_weights(widths[i], widths[i + 1], activation, self._single_, rng)
                 )
             self.intercepts_.append(np.zeros(widths[i + 1], self.coefs_[0].dtype))
             place = len(activations) - 1 - i if tied else i

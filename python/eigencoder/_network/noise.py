@@ -19,7 +19,7 @@ def relative_level(noise: str | None, pixels: bool) -> float:
 
 
 def noise_table(noise: str | None, level: Any, space: Space, relative: bool) -> Array | None:
-    """``level`` is "auto", one value, or one per column; unless ``relative``, in the data's units."""
+    """``level`` is "auto", one value or one per column: in the data's units, or ``relative``."""
     if noise is None:
         return None
     if isinstance(level, str):

@@ -53,15 +53,15 @@ class SupervisedNetwork(NetworkEstimator):
 
     # ---- Reading the data
 
-    def _as_targets(self, y: Any, rows: int, name: str = "y") -> Array:
+    def _as_targets(self, y: Any, rows: int) -> Array:
         if y is None:
             raise ValueError(
-                f"{type(self).__name__} requires {name} to be passed, but the target {name} is None."
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
         y = np.asarray(to_host(y))
         if y.ndim == 0 or len(y) != rows:
             raise ValueError(
-                f"X and {name} have inconsistent numbers of samples: {rows} rows, and shape {y.shape}."
+                f"X and y have inconsistent numbers of samples: {rows} rows and shape {y.shape}."
             )
         return y
 
@@ -196,7 +196,7 @@ class SupervisedNetwork(NetworkEstimator):
 
         self._set_up(everything, stats)
         if self.scale is not None:
-            # A fixed prior on the weights counts for less with each row. Pixels have dropout instead.
+            # A fixed prior counts for less with each row. Pixels rely more on dropout.
             self._auto_decay_ = min(0.02, (0.3 if self._space_.pixels else 2.0) / everything.rows)
         everything = self._scaled(everything)
         epochs = self._pretraining_epochs(everything.rows) if self.encoder is None else 0

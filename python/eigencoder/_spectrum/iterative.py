@@ -88,7 +88,7 @@ def solve_iteratively(
     backend: Backend, m: Operand, apply: Apply, request: Request, total: float, budget: float
 ) -> Pairs | None:
     """None if it would take more than ``budget`` products with a vector."""
-    count = FIRST_GUESS if callable(request.count) else request.count
+    count = FIRST_GUESS if callable(request.wanted) else request.wanted
     while 4 * count < budget:
         pairs = _leading(backend, m, apply, count, request.tolerance, budget)
         if pairs is None:

@@ -15,7 +15,7 @@ class NotFinite(ArithmeticError):
 
 class Request(NamedTuple):
     # The number of components, or a rule that picks it from leading eigenvalues and their total.
-    count: int | Callable[[Array, float], int]
+    wanted: int | Callable[[Array, float], int]
     centre: bool
     standardize: bool
     single: bool  # the input is float32
@@ -28,7 +28,7 @@ class Request(NamedTuple):
 
     def chosen(self, values: Array, total: float) -> int:
         """More than ``len(values)`` if a rule needs more of them."""
-        return self.count(values, total) if callable(self.count) else self.count
+        return self.wanted(values, total) if callable(self.wanted) else self.wanted
 
 
 class Columns(NamedTuple):
@@ -60,11 +60,22 @@ class Solution(NamedTuple):
     trusted: bool  # the matrix alone was enough
 
 
+def _is_trusted(
+    backend: Backend, scatter: Scatter, pairs: Pairs, checked: int, remainder: float, tolerance: float
+) -> bool:
+    """Whether the first ``checked`` values, and any ``remainder``, are clear of the rounding."""
+    diagonal = scatter.rounded.diagonal()
+    values, vectors = pairs.values[:checked], pairs.vectors[:checked]
+    # No error exceeds that of the trace, which settles most cases at once.
+    if scatter.rounding * np.add.reduce(diagonal) <= tolerance * min(values[-1], remainder):
+        return True
+    if scatter.rounding * np.hypot.reduce(diagonal) > tolerance * remainder:
+        return False
+    return bool((scatter.errors(backend, Pairs(values, vectors), tolerance) <= tolerance * values).all())
+
+
 def solve_scatter(
-    backend: Backend,
-    scatter: Scatter,
-    request: Request,
-    rank: int,
+    backend: Backend, scatter: Scatter, request: Request, rank: int,
     measure: Callable[[Array], Array] | None,
 ) -> Solution | None:
     """The chosen pairs and the remainder; None if they are in doubt and there is no ``measure``.
@@ -72,24 +83,13 @@ def solve_scatter(
     Eigenvalues after the first ``rank`` are known to be zero.
     """
     size, tolerance = len(scatter.matrix), request.tolerance
-    total = float(scatter.matrix.trace())
-    wanted = size if callable(request.count) else min(request.count, size)
+    total = float(np.add.reduce(scatter.matrix.diagonal()))
+    wanted = size if callable(request.wanted) else min(request.wanted, size)
     pairs = leading_pairs(backend, scatter.matrix, wanted, tolerance)
     count = min(request.chosen(pairs.values, total), size)
+    remainder = total - float(np.add.reduce(pairs.values[:count])) if count < rank else 0.0
     checked = rank if request.whole_spectrum else min(count, rank)
-    values = pairs.values[:checked]
-    errors = scatter.errors(backend, Pairs(values, pairs.vectors[:checked]), tolerance)
-    trusted = (errors <= tolerance * values).all()
-    if count >= rank:
-        remainder = 0.0
-    elif len(pairs.values) == size and not scatter.rounding > 1e-10:
-        remainder = float(pairs.values[count:rank].sum())
-        rest = Pairs(pairs.values[count:rank], pairs.vectors[count:rank])
-        trusted &= scatter.errors(backend, rest, tolerance).sum() <= tolerance * remainder
-    else:
-        remainder = total - float(pairs.values[:count].sum())
-        diagonal = scatter.rounded.diagonal()
-        trusted &= scatter.rounding * np.hypot.reduce(diagonal) <= tolerance * remainder
+    trusted = _is_trusted(backend, scatter, pairs, checked, remainder if count < rank else np.inf, tolerance)
     if not trusted:
         if measure is None:
             return None
@@ -97,5 +97,6 @@ def solve_scatter(
         count = min(request.chosen(pairs.values, total), size)
         remainder = max(0.0, float(pairs.values[count:rank].sum()))
     values = np.maximum(pairs.values[:count], 0)
-    values[rank:] = 0
-    return Solution(Pairs(values, pairs.vectors[:count]), remainder, bool(trusted))
+    if count > rank:
+        values[rank:] = 0
+    return Solution(Pairs(values, pairs.vectors[:count]), remainder, trusted)

@@ -137,7 +137,7 @@ def _solve_large(
 def _iteration_budget(X: Matrix, request: Request) -> float:
     """Products with a vector that a direct route's cost would buy; zero if too few to try."""
     short, long = sorted(X.shape)
-    count = FIRST_GUESS if callable(request.count) else request.count
+    count = FIRST_GUESS if callable(request.wanted) else request.wanted
     direct = short * short * (long * (0.5 if request.single else 1.0) + 3.0 * short)
     budget = direct / product_cost(X, count, request.single)
     expected = 6 * count + 12 * block_width(X, count)
@@ -158,11 +158,12 @@ def solve(
         factor = columns.factor(request)
         squares = columns.squares if factor is None else columns.squares * factor**2
         single = request.single and large and not scipy.sparse.issparse(X)
-        single = single and squares_fit(squares / columns.weight * cols, True)
+        single = single and squares_fit(squares, columns.weight / cols, True, squares)
         m = Operand(X, Affine(columns.mean, factor), weights, wide, single)
         if budget and (found := _solve_large(backend, m, columns, request, squares.sum(), budget)):
             return found, None
-    require_memory(32.0 * short * short, f"The {short:,} x {short:,} eigenproblem")
+    if large:
+        require_memory(32.0 * short * short, f"The {short:,} x {short:,} eigenproblem")
     if wide:
         return _solve_wide(backend, m, columns, request), None
     return _solve_tall(backend, X, weights, request, request.single and large)

@@ -50,10 +50,19 @@ class Scatter(NamedTuple):
         return np.sqrt((spread * shares).sum(axis=1)) * (size * self.rounding)
 
 
-def squares_fit(variances: Array, single: bool) -> bool:
-    """Whether sums of squares of this size neither overflow nor lose digits to underflow."""
-    limit = 1e28 if single else 1e290
-    return bool(variances.max() < limit and ((variances > 1 / limit) | (variances == 0)).all())
+def squares_fit(squares: Array, weight: float, single: bool, sums: Array) -> bool:
+    """Whether the columns' sums of squares neither overflowed nor lost digits to underflow.
+
+    A column may be all zeros, and then its ``sums`` are too.
+    """
+    limit = 1e28 if single else 1e280
+    if not np.maximum.reduce(squares) < limit * weight:
+        return False
+    lowest = weight / limit
+    if np.minimum.reduce(squares) > lowest:
+        return True
+    small = squares <= lowest
+    return not (squares[small].any() or sums[small].any())
 
 
 def largest_pairs(backend: Backend, matrix: Array, count: int) -> Pairs:

@@ -38,30 +38,31 @@ def _count(X: Matrix, weights: Array | None) -> tuple[int, float]:
     return int(np.count_nonzero(weights)), float(weights.sum())
 
 
+def _origin(X: Matrix, weights: Array | None, close: bool) -> Array:
+    """A guess at the mean that is exact for constant columns: a sample's mean, or just a row."""
+    if not close:
+        first = 0 if weights is None else int(weights.argmax())
+        return take_rows(X, slice(first, first + 1))[0].astype(np.float64)
+    sample = spread_sample(X, weights).astype(np.float64)
+    with np.errstate(all="ignore"):
+        return sample[0] + (sample - sample[0]).mean(axis=0)
+
+
 def shifted_scatter(
     backend: Backend, X: Matrix, weights: Array | None, centre: bool, single: bool
 ) -> tuple[Summary, Scatter] | None:
-    """One pass about a guess at the mean, then a small correction. None if it is out of range."""
+    """One pass about a guess at the mean, then a correction. None if it is out of range."""
     rows, weight = _count(X, weights)
-    sample = spread_sample(X, weights)
-    # Small integers about an integer origin multiply exactly in float32.
+    # Differences of 8-bit integers multiply exactly in float32.
     exact = X.dtype.itemsize == 1 and weights is None
-    with np.errstate(all="ignore"):
-        origin = sample[0].astype(np.float64) if centre else np.zeros(X.shape[1])
-        deviations = sample - origin
-        if centre:
-            origin += np.add.reduce(deviations) / len(sample)
-        if exact:
-            origin = origin.round()
-        m = Operand(X, Affine(origin) if centre else UNSCALED, weights, False, single or exact)
-        rounded, sums = backend.scatter(m)
-    variances = rounded.diagonal() / weight
-    if not squares_fit(variances, single):
-        return None
-    if not variances.all() and (deviations.any(axis=0) | (sums != 0))[variances == 0].any():
+    close = not exact and (single or X.shape[0] * X.shape[1] > 4096)
+    origin = _origin(X, weights, close) if centre else np.zeros(X.shape[1])
+    scaling = Affine(origin) if centre else UNSCALED
+    rounded, sums = backend.scatter(Operand(X, scaling, weights, False, single or exact))
+    if not squares_fit(rounded.diagonal(), weight, single, sums):
         return None
     offset = sums / weight if centre else origin
-    matrix = rounded - offset[:, None] * (offset * weight) if centre else rounded
+    matrix = rounded - offset[:, None] * sums if centre else rounded
     return Summary(rows, weight, origin, offset, matrix), Scatter(matrix, rounded, ROUNDING[single])
 
 
@@ -79,11 +80,15 @@ def _is_accurate(backend: Backend, scatter: Scatter, request: Request) -> bool:
             backend.cholesky(scatter.matrix[np.ix_(columns, columns)] - np.diag(floor)) is not None
         )
 
-    count = request.count
-    if isinstance(count, int) and count < len(noise) and not request.standardize:
-        # A submatrix's eigenvalues bound the leading ones from below.
-        if exceeds(np.argsort(noise)[-count - 1 :], np.full(count + 1, noise.max())):
-            return True
+    count = request.wanted
+    # A submatrix's eigenvalues bound the leading ones from below.
+    if (
+        isinstance(count, int)
+        and count < len(noise)
+        and not request.standardize
+        and exceeds(np.argsort(noise)[-count - 1 :], np.full(count + 1, noise.max()))
+    ):
+        return True
     varying = np.flatnonzero(noise)
     return not len(varying) or exceeds(varying, noise[varying])
 
