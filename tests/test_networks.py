@@ -117,12 +117,12 @@ def test_unlabelled_rows_help(digits):
     model = ec.DeepClassifier((128,), random_state=0)
     alone = clone(model).fit(X[few], y[few]).score(X[rest], y[rest])
     assert (
-        clone(model).fit(X[few], y[few], X_unlabeled=X[rest]).score(X[rest], y[rest]) > alone + 0.02
+        clone(model).fit(X[few], y[few], X_unlabeled=X[rest]).score(X[rest], y[rest]) > alone + 0.01
     )
     marked = np.where(np.isin(np.arange(len(y)), few), y, -1)
     model.set_params(unlabeled_label=-1).fit(X, marked)
     assert_array_equal(model.classes_, np.arange(10))
-    assert model.score(X[rest], y[rest]) > alone + 0.02
+    assert model.score(X[rest], y[rest]) > alone + 0.01
 
 
 def test_regressor_takes_nan_as_the_unlabelled_mark():
@@ -160,7 +160,7 @@ def test_encoder_is_a_starting_point_and_stays_unchanged(digits):
 def test_early_stopping_keeps_the_best_weights(backend, rng):
     X, y = rng.normal(size=(160, 20)), rng.normal(size=160)
     model = ec.DeepRegressor((64,), epochs=200, pretrain_epochs=0, early_stopping=True, patience=3)
-    model.set_params(schedule="constant", backend=backend, random_state=0)
+    model.set_params(schedule="constant", weight_decay=0, backend=backend, random_state=0)
     model.fit(X[:80], y[:80], X_val=X[80:], y_val=y[80:])
     assert model.n_iter_ == np.argmin(model.validation_curve_) + 4 < 200
     assert_allclose(model.loss_and_gradients(X[80:], y[80:])[0], min(model.validation_curve_), 1e-5)

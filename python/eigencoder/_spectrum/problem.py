@@ -61,7 +61,12 @@ class Solution(NamedTuple):
 
 
 def _is_trusted(
-    backend: Backend, scatter: Scatter, pairs: Pairs, checked: int, remainder: float, tolerance: float
+    backend: Backend,
+    scatter: Scatter,
+    pairs: Pairs,
+    checked: int,
+    remainder: float,
+    tolerance: float,
 ) -> bool:
     """Whether the first ``checked`` values, and any ``remainder``, are clear of the rounding."""
     diagonal = scatter.rounded.diagonal()
@@ -71,11 +76,16 @@ def _is_trusted(
         return True
     if scatter.rounding * np.hypot.reduce(diagonal) > tolerance * remainder:
         return False
-    return bool((scatter.errors(backend, Pairs(values, vectors), tolerance) <= tolerance * values).all())
+    return bool(
+        (scatter.errors(backend, Pairs(values, vectors), tolerance) <= tolerance * values).all()
+    )
 
 
 def solve_scatter(
-    backend: Backend, scatter: Scatter, request: Request, rank: int,
+    backend: Backend,
+    scatter: Scatter,
+    request: Request,
+    rank: int,
     measure: Callable[[Array], Array] | None,
 ) -> Solution | None:
     """The chosen pairs and the remainder; None if they are in doubt and there is no ``measure``.
@@ -89,7 +99,9 @@ def solve_scatter(
     count = min(request.chosen(pairs.values, total), size)
     remainder = total - float(np.add.reduce(pairs.values[:count])) if count < rank else 0.0
     checked = rank if request.whole_spectrum else min(count, rank)
-    trusted = _is_trusted(backend, scatter, pairs, checked, remainder if count < rank else np.inf, tolerance)
+    trusted = _is_trusted(
+        backend, scatter, pairs, checked, remainder if count < rank else np.inf, tolerance
+    )
     if not trusted:
         if measure is None:
             return None
