@@ -37,7 +37,7 @@ DenseView contiguous_view(py::handle object) {
   const DenseView view = dense_view(object);
   const auto array = py::reinterpret_borrow<py::array>(object);
   require((view.dtype == Dtype::f32 || view.dtype == Dtype::f64) &&
-              (array.flags() & py::array::c_style) != 0 &&
+              (static_cast<unsigned>(array.flags()) & unsigned{py::array::c_style}) != 0 &&
               reinterpret_cast<std::uintptr_t>(view.data) % array.itemsize() == 0,
           "expected an aligned, contiguous floating-point matrix");
   return view;
@@ -57,9 +57,9 @@ SparseView sparse_view(py::handle csr) {
   bool valid = true;
   for (Index row = 0; row < view.rows; ++row) {
     if (starts[row] == starts[row + 1]) continue;
-    int disorder = 0;
+    Index disorder = 0;
     for (Index i = starts[row] + 1; i < starts[row + 1]; ++i) {
-      disorder |= static_cast<int>(columns[i - 1] >= columns[i]);
+      disorder += static_cast<Index>(columns[i - 1] >= columns[i]);
     }
     valid = valid && disorder == 0 && columns[starts[row]] >= 0 &&
             columns[starts[row + 1] - 1] < view.cols;

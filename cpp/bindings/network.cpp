@@ -1,3 +1,4 @@
+#include <limits>
 #include <mutex>
 
 #include "bindings/convert.hpp"
@@ -146,7 +147,8 @@ class BoundTrainer {
             "a row number is out of range");
     require(std::ssize(rates) == ceil_div(std::ssize(order), settings_.batch_size),
             "each batch needs one learning rate");
-    require(steps_taken >= 0 && steps_taken < (Index{1} << 62), "the step count is out of range");
+    require(steps_taken >= 0 && steps_taken < std::numeric_limits<Index>::max() / 2,
+            "the step count is out of range");
     return compute(threads, [&](Resources resources) {
       return trainer_->train(examples, order, rates, steps_taken, resources);
     });

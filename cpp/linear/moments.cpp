@@ -1,6 +1,7 @@
 #include "linear/moments.hpp"
 
 #include <cmath>
+#include <memory>
 #include <optional>
 
 #include "kernels/product.hpp"
@@ -150,7 +151,7 @@ template <class T, class Make>
 auto reduce_blocks(const Operand& m, const PanelMatrix<T>& basis, Index result_size,
                    Index block_rows, Team& team, const Make& make) {
   constexpr Index kLargestSmallResult = 40'000;
-  constexpr Index kMostPrivateEntries = Index{1} << 25;
+  constexpr Index kMostPrivateEntries = 32'000'000;
   constexpr Index kMostLanes = 32;
   constexpr Index kBlocksPerLane = 2;
   const Index step = std::min(m.rows(), block_rows);
@@ -160,11 +161,13 @@ auto reduce_blocks(const Operand& m, const PanelMatrix<T>& basis, Index result_s
     const bool tall = blocks >= std::max<Index>(32, Index{8} * team.size());
     lanes = tall && result_size * team.size() <= kMostPrivateEntries ? team.size() : 1;
   }
-  std::vector<std::optional<decltype(make(step))>> sums(lanes);
+  using Sum = decltype(make(step));
+  std::vector<std::unique_ptr<Sum>> sums(lanes);
   std::vector<std::optional<BlockReader<T>>> readers(team.size());
   const auto run_lane = [&](Index lane, Team& crew, int thread) {
     if (!readers[thread]) readers[thread].emplace(m, basis, step);
-    auto& sum = sums[lane].emplace(make(step));
+    sums[lane] = std::make_unique<Sum>(make(step));
+    Sum& sum = *sums[lane];
     const Range share = nth_share(lane, lanes, blocks);
     for (Index block = share.begin; block < share.end; ++block) {
       const Range rows = nth_block(block, step, m.rows());

@@ -88,7 +88,7 @@ class Reduction {
   Reduction(const DenseView& matrix, double scale, Team& team)
       : size_(matrix.rows),
         // An odd number of cache lines keeps the rows out of each other's cache sets.
-        stride_((ceil_div(size_ + kPanelWidth<T>, kLine) | 1) * kLine),
+        stride_((ceil_div(size_ + kPanelWidth<T>, kLine) / 2 * 2 + 1) * kLine),
         storage_(size_, stride_),
         pending_(RowMatrix<T>::Zero(2 * kBatch, stride_)),
         partial_(kMostTasks, stride_),
@@ -203,7 +203,7 @@ class Reduction {
       for (Index col = 0; col < size; col += kLanes<T>) {
         const Vec<T> part = Vec<T>::load(&pending_(j, col));
         left_.store(j, col, part);
-        right_.store(j ^ 1, col, -part);
+        right_.store(j % 2 == 0 ? j + 1 : j - 1, col, -part);
       }
     }
     team_.run(ceil_div(size, kWidth), kBatch * size * size, [&](Index task, int /*thread*/) {

@@ -52,7 +52,7 @@ void with_activation(Activation kind, const Body& body) {
 template <class T>
 void add_bias_and_activate(PanelMatrix<T>& z, Range rows, Range cols, const PanelMatrix<T>& bias,
                            Activation kind) {
-  with_activation(kind, [&]<Activation Kind>() {
+  with_activation(kind, [&]<Activation Kind> {
     for (Index col = cols.begin; col < cols.end; col += kLanes<T>) {
       const Vec<T> offset = bias.load(0, col);
       T* entry = z.at(rows.begin, col);

@@ -62,7 +62,7 @@ T row_loss(Loss loss, Activation activation, PanelMatrix<T>& z, const PanelMatri
     });
   }
   T total = 0;
-  with_activation(activation, [&]<Activation Kind>() {
+  with_activation(activation, [&]<Activation Kind> {
     total = sum_row_terms(z, targets, row, weight, [=](Vec<T> before, Vec<T> target, Index col) {
       const Vec<T> y = activate<Kind>(before);
       const Vec<T> error = y - target;

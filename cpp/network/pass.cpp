@@ -243,7 +243,7 @@ void Pass<T>::backward(Index layer, Team& team) {
                 [&](Range rows, Range cols) {
                   dropout.apply(delta, rows, cols);
                   const Vec<T> undo_boost = dropout.kept_share();
-                  with_activation(model_.layers[layer - 1].activation, [&]<Activation Kind>() {
+                  with_activation(model_.layers[layer - 1].activation, [&]<Activation Kind> {
                     for_each_vector<T>(
                         rows, cols,
                         [undo_boost, x = value.view(), g = delta.view()](Index row, Index col) {

@@ -59,7 +59,7 @@ class alignas(kCacheLine) TaskQueue {
     return -1;
   }
 
-  static constexpr Index kEndUnit = Index{1} << 31;
+  static constexpr Index kEndUnit = 1U << 31U;
 
  private:
   std::atomic<std::uint64_t> bounds_{0};
