@@ -84,11 +84,12 @@ struct AlongColumns {
                   Write write) {
     constexpr Index kWidth = kPanelWidth<T>;
     Tile<T, Rows, Vectors> tile(c, write);
-    for (const PanelPair<T>& pair : pairs) {
+    for (const PanelPair<T> pair : pairs) {
       const T* a = pair.a + first_row;
       const T* b = pair.b;
 #pragma GCC unroll 2
       for (Index k = 0; k < depth; ++k, a += kWidth, b += kWidth) {
+        __builtin_prefetch(a + pair.next_a, 0, 2);
         tile.add_outer_product(a, 1, b);
       }
     }
@@ -117,7 +118,9 @@ template <class T>
 void multiply(const PanelMatrix<T>& a, Range rows, Range depth, Strip<const T> b, Index cols,
               Strip<T> c, Lookahead* lookahead) {
   const Index step =
-      round_up(ceil_div(depth.size(), ceil_div(depth.size(), kDepthBlock)), kPanelWidth<T>);
+      depth.size() <= kDepthBlock
+          ? kDepthBlock
+          : round_up(ceil_div(depth.size(), ceil_div(depth.size(), kDepthBlock)), kPanelWidth<T>);
   for (Index k = depth.begin; k < depth.end; k += step) {
     for (Index row = rows.begin; row < rows.end;) {
       const Index height = tile_height(rows.end - row);

@@ -60,6 +60,7 @@ template <class T>
 template <class Body>
 void Pass<T>::for_row_blocks(Team& team, Index work_per_row, const Body& body) const {
   const Index rows = chunk_.rows.size();
+  if (team.size() == 1) return body(Range{0, rows});
   const Index step = std::clamp<Index>(ceil_div(rows, team.size()), 1, 32);
   team.run(ceil_div(rows, step), rows * work_per_row,
            [&](Index task, int /*thread*/) { body(nth_block(task, step, rows)); });
@@ -70,7 +71,8 @@ template <class T>
 Index Pass<T>::task_rows(const Team& team, Index tasks_across, Index multiple) const {
   constexpr Index kTallestTask = 256;
   const Index rows = chunk_.rows.size();
-  const Index wanted = team.size() == 1 ? 1 : ceil_div(Index{2} * team.size(), tasks_across);
+  if (team.size() == 1) return kTallestTask;
+  const Index wanted = ceil_div(Index{2} * team.size(), tasks_across);
   return round_up(ceil_div(rows, std::max(wanted, ceil_div(rows, kTallestTask))), multiple);
 }
 
@@ -272,7 +274,7 @@ void Pass<T>::gradient(const ParameterBlock& block, T* target, Write write) cons
   std::size_t count = 0;
   for (const Factors& factors : factors_[block.parameter]) {
     pairs.at(count++) = {factors.left->at(0, block.rows.begin),
-                         factors.right->at(0, block.cols.begin)};
+                         factors.right->at(0, block.cols.begin), factors.left->panel_stride()};
   }
   multiply_transposed<T>({pairs.data(), count}, chunk_.rows.size(), block.rows.size(),
                          block.cols.size(), {target}, write);

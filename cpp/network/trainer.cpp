@@ -66,6 +66,8 @@ class PanelTrainer final : public Trainer {
                std::span<const double> rates, Index steps_taken, Resources resources) override {
     const FlushDenormals flush;
     const Index batch_size = model_.settings.batch_size;
+    // A tiny step gives a second thread nothing worth its wait.
+    if (batch_size * work_per_row_ < kSmallestSharedStep) resources.threads = 1;
     Team team(resources_for(3 * std::ssize(order) * work_per_row_, resources));
     double loss = 0;
     for (Index step = 0; step < std::ssize(rates) && std::isfinite(loss); ++step) {
@@ -79,7 +81,7 @@ class PanelTrainer final : public Trainer {
       loss += batch.size() <= plan_.chunk_rows
                   ? fused_step(examples, batch, random, update, team)
                   : chunked_step(examples, batch, random, update, team);
-      team.checkpoint();
+      if (step % kStepsPerCheck == 0) team.checkpoint();
     }
     return loss;
   }
@@ -230,6 +232,9 @@ class PanelTrainer final : public Trainer {
 
   // Updating a weight costs about as much as this many multiply-adds in a product.
   static constexpr Index kUpdateWork = 16;
+  // Long steps check within themselves; for short ones, reading the clock is a cost.
+  static constexpr Index kStepsPerCheck = 16;
+  static constexpr Index kSmallestSharedStep = 100'000;
 
   Model<T> model_;
   Index work_per_row_;

@@ -1,7 +1,6 @@
 """Finds the large groups in a table, so that trimming does not mistake one for outliers."""
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
 
 from ._backends import namespace_of
 from ._backends.spec import Array, Matrix
@@ -53,6 +52,8 @@ def _trimmed_means(Z: Array) -> Array:
 
 def find_groups(Z: Array, rng: np.random.Generator) -> tuple[Array, Array]:
     """Centres, and the group of each: centres with no empty space between them share one."""
+    from scipy.sparse.csgraph import connected_components
+
     Z = np.nan_to_num(Z[rng.permutation(len(Z))[:_SAMPLE_ROWS]])
     mean = Z.mean(axis=0)
     centres = _trimmed_means(Z - mean) + mean

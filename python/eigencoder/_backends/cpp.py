@@ -180,7 +180,7 @@ class CppBackend:
         size = len(matrix)
         pairs = None
         if size <= _LARGEST_SMALL_SPECTRUM:
-            pairs = core.all_eigenpairs(np.array(matrix, np.float64, order="C"))
+            pairs = core.all_eigenpairs(matrix.astype(np.float64, order="C"))
         elif size <= _LARGEST_OWN_SPECTRUM or 3 * count <= size:
             matrix = np.require(matrix, requirements=["C", "A"])
             pairs = core.largest_eigenpairs(matrix, count, self._threads())

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from sklearn.frozen import FrozenEstimator
 
 from .._backends import to_host
 from .._backends.spec import ACTIVATIONS, NOISES, UNSCALED, Affine, Array, Layer, Matrix
@@ -100,6 +99,8 @@ class SupervisedNetwork(NetworkEstimator):
     # ---- Setting up
 
     def _fitted_encoder(self) -> Any:
+        from sklearn.frozen import FrozenEstimator
+
         from ..autoencoder import Autoencoder
 
         encoder = self.encoder

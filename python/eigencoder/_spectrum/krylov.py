@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from .._backends.spec import Array, Backend, Operand
 from .scatter import EPSILON, Pairs, largest_pairs
