@@ -35,7 +35,7 @@ def with_faiss(X: Any, k: int) -> Any:
     model.max_points_per_d = len(X)
     model.train(np.ascontiguousarray(X, np.float32))
     values = faiss.vector_to_array(model.eigenvalues)[:k]
-    return values * (len(X) if len(X) >= X.shape[1] else 1) / (len(X) - 1)
+    return values / (len(X) - 1)
 
 
 def with_torch(X: Any, k: int, device: str) -> Contenders:

@@ -84,12 +84,11 @@ struct AlongColumns {
                   Write write) {
     constexpr Index kWidth = kPanelWidth<T>;
     Tile<T, Rows, Vectors> tile(c, write);
-    for (const PanelPair<T> pair : pairs) {
+    for (const PanelPair<T>& pair : pairs) {
       const T* a = pair.a + first_row;
       const T* b = pair.b;
 #pragma GCC unroll 2
       for (Index k = 0; k < depth; ++k, a += kWidth, b += kWidth) {
-        __builtin_prefetch(a + pair.next_a, 0, 2);
         tile.add_outer_product(a, 1, b);
       }
     }

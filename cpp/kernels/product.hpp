@@ -53,7 +53,6 @@ template <class T>
 struct PanelPair {
   const T* a;
   const T* b;
-  Index next_a = 0;  // how far on the panel lies that the next call reads
 };
 
 enum class Write : bool { replace, add };

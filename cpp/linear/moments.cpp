@@ -101,7 +101,7 @@ class ProductSum {
         }
         if (team.size() == 1) lookahead.advance();
         if (task.cols.size() < kWidth) square.fill(0);
-        const PanelPair<T> pair{left.at(0, row), right.at(0, task.cols.begin), left.panel_stride()};
+        const PanelPair<T> pair{left.at(0, row), right.at(0, task.cols.begin)};
         multiply_transposed<T>({&pair, 1}, depth, height, task.cols.size(), {square.data()});
         for (Index i = 0; i < count; ++i) sum[i] += square[i];
         sum += count;

@@ -274,7 +274,7 @@ void Pass<T>::gradient(const ParameterBlock& block, T* target, Write write) cons
   std::size_t count = 0;
   for (const Factors& factors : factors_[block.parameter]) {
     pairs.at(count++) = {factors.left->at(0, block.rows.begin),
-                         factors.right->at(0, block.cols.begin), factors.left->panel_stride()};
+                         factors.right->at(0, block.cols.begin)};
   }
   multiply_transposed<T>({pairs.data(), count}, chunk_.rows.size(), block.rows.size(),
                          block.cols.size(), {target}, write);
