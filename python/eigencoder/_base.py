@@ -60,7 +60,7 @@ def row_wise(method: Callable[[Model, Any], Matrix]) -> Callable[[Model, Any], M
 
     @functools.wraps(method)
     def run(self: Model, X: Any) -> Matrix:
-        if type(X) is np.ndarray or not is_dask(X):
+        if not is_dask(X):
             return method(self, X)
         from ._cluster.lazy import map_rows
 

@@ -107,13 +107,12 @@ class Autoencoder(NetworkEstimator):
         clean = None if X_clean is None else self._clean_input(X, X_clean)
         data = self._source([X], clean, as_weights(sample_weight, X.shape[0]))
         stats = inputs = self._require_finite(data.stats())
-        self._paired_ = clean is not None
-        if self._paired_:
+        if clean is not None:
             stats = data.stats(targets=True)
             self._require_like(inputs, stats, "X_clean")
         validation = None
         if X_val is not None:
-            if self._paired_:
+            if clean is not None:
                 raise ValueError("X_val has no clean twin. With X_clean, use validation_fraction.")
             validation = self._source([self._input(X_val, "X_val")], None, None)
             self._require_like(inputs, validation.stats(), "X_val")
@@ -133,7 +132,6 @@ class Autoencoder(NetworkEstimator):
         self._fine_tune(data, validation and validation.scaled(scaling, scaling))
         if from_pca and self.epochs == "auto":
             self._keep_better(start, data)
-        self._paired_ = False
         return self
 
     def _clean_input(self, X: Matrix, X_clean: Any) -> Matrix:
@@ -191,7 +189,7 @@ class Autoencoder(NetworkEstimator):
         """Where PCA is already the optimum, the steps' own noise can only make it worse."""
         sample, settings = (
             data.sample(2**22 // self.n_features_in_ + 1, 0),
-            self._settings(data.rows),
+            self._settings(data),
         )
         plain = not (settings.weight_decay or settings.weight_elimination or settings.trim_fraction)
         if plain and sample.mean_loss(start, settings) < sample.mean_loss(
@@ -200,16 +198,15 @@ class Autoencoder(NetworkEstimator):
             self.coefs_, self.intercepts_, _ = start
 
     def _training_noise(self) -> tuple[str | None, Any]:
-        if self.__dict__.get("_paired_"):
-            return None, None
         if self.noise is None and self._gaps:
             # Only values hidden on purpose teach the network to fill a gap.
             return "masking", 0.2
         return self.noise, self.noise_level
 
-    def _settings(self, rows: int) -> Settings:
-        noise, level = self._training_noise()
-        return self._common_settings(rows, self.loss)._replace(
+    def _settings(self, data: Source) -> Settings:
+        # Real pairs bring their own noise.
+        noise, level = (None, None) if data.has_targets else self._training_noise()
+        return self._common_settings(data.rows, self.loss)._replace(
             noise=noise,
             noise_table=noise_table(noise, level, self._space_, relative=False),
             trim_fraction=float(self.trim_fraction),

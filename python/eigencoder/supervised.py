@@ -62,23 +62,6 @@ class DeepClassifier(ClassifierMixin, SupervisedNetwork):
     class_weight: Any = parameter(None, one_of(None, "balanced") | _WEIGHT_PER_CLASS)
     self_training: bool = parameter(True, FLAG)
 
-    @transaction(fresh=True)
-    def fit(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        *,
-        X_unlabeled: Any = None,
-        X_val: Any = None,
-        y_val: Any = None,
-    ) -> Self:
-        """Pretrain on X and ``X_unlabeled`` together, then fine-tune on the labels.
-
-        ``X_val`` and ``y_val`` give ``validation_curve_`` and serve early stopping.
-        """
-        return self._fit(X, y, sample_weight, X_unlabeled, X_val, y_val)
-
     @transaction(fresh=False)
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Make one pass at a constant rate. The first call needs all the ``classes``."""
@@ -128,8 +111,8 @@ class DeepClassifier(ClassifierMixin, SupervisedNetwork):
     def _head(self) -> tuple[int, str]:
         return len(self.classes_), "softmax"
 
-    def _settings(self, rows: int) -> Settings:
-        return self._common_settings(rows, "class_entropy")
+    def _settings(self, data: Source) -> Settings:
+        return self._common_settings(data.rows, "class_entropy")
 
     def _train_head(self, labelled: Source, everything: Source, validation: Source | None) -> None:
         self._fine_tune(labelled, validation)
@@ -151,7 +134,7 @@ class DeepClassifier(ClassifierMixin, SupervisedNetwork):
             # The lesson is agreement between a damaged row and the whole one, so damage it more.
             first = network.layers[0]._replace(dropout=0.5 if self._space_.pixels else 0.15)
             network = network._replace(layers=(first, *network.layers[1:]))
-        settings = self._settings(rows)
+        settings = self._settings(everything)
         session = SelfTraining(labelled, everything, unlabelled, network, settings, epochs)
         self._train(session.data, session, network, settings, epochs, validation, "self-train")
 
@@ -204,23 +187,6 @@ class DeepRegressor(RegressorMixin, SupervisedNetwork):
         tags.target_tags.multi_output = True
         return tags
 
-    @transaction(fresh=True)
-    def fit(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        *,
-        X_unlabeled: Any = None,
-        X_val: Any = None,
-        y_val: Any = None,
-    ) -> Self:
-        """Pretrain on X and ``X_unlabeled`` together, then fine-tune on the targets.
-
-        ``X_val`` and ``y_val`` give ``validation_curve_`` and serve early stopping.
-        """
-        return self._fit(X, y, sample_weight, X_unlabeled, X_val, y_val)
-
     @transaction(fresh=False)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Make one pass at a constant rate. The first call fixes the scaling of X and y."""
@@ -247,8 +213,8 @@ class DeepRegressor(RegressorMixin, SupervisedNetwork):
     def _head(self) -> tuple[int, str]:
         return self.n_outputs_, "identity"
 
-    def _settings(self, rows: int) -> Settings:
-        return self._common_settings(rows, "squared_error")
+    def _settings(self, data: Source) -> Settings:
+        return self._common_settings(data.rows, "squared_error")
 
     def _expected_shapes(self) -> Shapes:
         arrays = enumerate((*self._target_scaling_, self.intercepts_[-1]))

@@ -95,7 +95,9 @@ def scatter_rows(
     shards = client.compute(tasks, optimize_graph=False)
     sizes = client.gather(client.map(_rows, shards))
     filled = [shard for shard, size in zip(shards, sizes, strict=True) if size]
-    return ClusterDataset(client, model._backend(None), filled, [size for size in sizes if size])
+    return ClusterDataset(
+        client, model._backend(None), filled, [size for size in sizes if size], targets is not None
+    )
 
 
 def _on_shard(
@@ -120,6 +122,7 @@ class ClusterDataset:
     backend: Backend  # for samples brought to this process
     shards: list[Any]  # futures of a Dataset
     sizes: list[int]
+    has_targets: bool
     # Applied to a shard where it lies, so that no second future holds the same rows.
     views: tuple[Any, ...] = ()
 
@@ -145,7 +148,7 @@ class ClusterDataset:
         return self._viewed(Dataset.scaled, inputs, targets)
 
     def without_targets(self) -> Self:
-        return self._viewed(Dataset.without_targets)
+        return replace(self._viewed(Dataset.without_targets), has_targets=False)
 
     def split(self, fraction: float, seed: int, stratify: bool) -> tuple[Self, Self]:
         kept, held = (
@@ -200,14 +203,6 @@ def _without_moments(result: tuple[Any, ...]) -> tuple[Any, ...]:
     return result[:3]
 
 
-def _average(
-    network: Network, *results: tuple[list[Array], float, int]
-) -> tuple[Network, float, int]:
-    arrays, losses, rows = zip(*results, strict=True)
-    means = [reduce(np.add, copies) / len(copies) for copies in zip(*arrays, strict=True)]
-    return network.with_parameters(means), sum(losses), sum(rows)
-
-
 class ClusterSession:
     """Each worker keeps its own optimizer state; only weights travel."""
 
@@ -241,9 +236,11 @@ class ClusterSession:
                 for i, earlier in enumerate(self._results)
             ]
             results = client.gather(client.map(_without_moments, self._results, pure=False))
-            self._network, loss, rows = _average(self._network, *results)
+            arrays, losses, rows = zip(*results, strict=True)
+            means = [reduce(np.add, copies) / len(copies) for copies in zip(*arrays, strict=True)]
+            self._network = self._network.with_parameters(means)
             self.steps += len(steps)
-            total, seen = total + loss, seen + rows
+            total, seen = total + sum(losses), seen + sum(rows)
             advance(self.data.rows * len(steps) // self.steps_per_epoch)
         return total / seen
 

@@ -81,7 +81,7 @@ class NetworkEstimator(Encoder):
 
     # ---- What a subclass decides
 
-    def _settings(self, rows: int) -> Settings:
+    def _settings(self, data: Source) -> Settings:
         """For training the whole network."""
         raise NotImplementedError
 
@@ -276,7 +276,7 @@ class NetworkEstimator(Encoder):
     def _fine_tune(self, data: Source, validation: Source | None) -> None:
         epochs = self._auto_epochs(data.rows) if self.epochs == "auto" else int(self.epochs)
         if epochs:
-            network, settings = self._training_network(), self._settings(data.rows)
+            network, settings = self._training_network(), self._settings(data)
             session = data.session(network, settings)
             self._train(data, session, network, settings, epochs, validation, "train")
 
@@ -308,7 +308,7 @@ class NetworkEstimator(Encoder):
     def _one_pass(self, data: Source) -> None:
         if not isinstance(data, Dataset):
             raise TypeError("partial_fit takes batches in memory. Pass a Dask array to fit.")
-        network, settings = self._training_network(), self._settings(data.rows)
+        network, settings = self._training_network(), self._settings(data)
         schedule = Schedule(1, self._rate(len(self.intercepts_[-1]), constant=True), cosine=False)
         session = data.session(network, settings, self._state_)
         self._record(*train(data, session, network, settings, schedule, None, "train", False))
@@ -323,7 +323,7 @@ class NetworkEstimator(Encoder):
             self._backend(X), Examples(Table([X]), None if targets is None else Table([targets]))
         )
         self._require_finite(data.stats())
-        settings = self._settings(data.rows)
+        settings = self._settings(data)
         settings = settings._replace(noise=None, trim_fraction=0.0, batch_size=min(data.rows, 256))
         network = self._network()
         trainer = data.backend.trainer(network, settings, None)

@@ -11,6 +11,7 @@ from .._backends import to_host
 from .._backends.device import Host
 from .._backends.formulas import formulas_for
 from .._backends.spec import (
+    UNSCALED,
     Affine,
     Array,
     Backend,
@@ -90,6 +91,9 @@ class Source(Protocol):
     @property
     def rows(self) -> int: ...
 
+    @property
+    def has_targets(self) -> bool: ...
+
     def stats(self, targets: bool = False) -> ColumnStats: ...
 
     def scaled(self, inputs: Affine, targets: Affine = ...) -> Self: ...
@@ -133,6 +137,10 @@ class Dataset:
     def rows(self) -> int:
         return self.examples.inputs.rows if self.subset is None else len(self.subset)
 
+    @property
+    def has_targets(self) -> bool:
+        return self.examples.targets is not None
+
     def numbers(self, places: Array) -> Array:
         return places if self.subset is None else self.subset[places]
 
@@ -141,19 +149,16 @@ class Dataset:
         weights = self.examples.weights
         return np.arange(self.examples.inputs.rows) if weights is None else np.flatnonzero(weights)
 
-    def part_stats(self, targets: bool = False) -> list[ColumnStats]:
+    def stats(self, targets: bool = False) -> ColumnStats:
         table = (targets and self.examples.targets) or self.examples.inputs
         weights, stats = self.examples.weights, []
         for part in table.parts:
             own = None if weights is None else weights[: part.shape[0]]
             stats.append(ColumnStats.of(self.backend, part, own))
             weights = None if weights is None else weights[part.shape[0] :]
-        return stats
+        return reduce(ColumnStats.merge, stats)
 
-    def stats(self, targets: bool = False) -> ColumnStats:
-        return reduce(ColumnStats.merge, self.part_stats(targets))
-
-    def scaled(self, inputs: Affine, targets: Affine = Affine()) -> Self:  # noqa: B008
+    def scaled(self, inputs: Affine, targets: Affine = UNSCALED) -> Self:
         tables = self.examples
         return replace(
             self,

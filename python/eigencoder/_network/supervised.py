@@ -8,6 +8,7 @@ import numpy as np
 
 from .._backends import to_host
 from .._backends.spec import ACTIVATIONS, NOISES, UNSCALED, Affine, Array, Layer, Matrix
+from .._base import transaction
 from .._columns import ColumnStats
 from .._inputs import as_weights, is_dask
 from .._parameters import ANYTHING, AUTO, integer, one_of, one_or_more, parameter
@@ -178,9 +179,21 @@ class SupervisedNetwork(NetworkEstimator):
         self._require_like(stats, extra_stats, "X_unlabeled")
         return everything, extra_stats if is_dask(extra) else stats.merge(extra_stats)
 
-    def _fit(
-        self, X: Any, y: Any, sample_weight: Any, X_unlabeled: Any, X_val: Any, y_val: Any
+    @transaction(fresh=True)
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_unlabeled: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
     ) -> Self:
+        """Pretrain on X and ``X_unlabeled`` together, then fine-tune on y.
+
+        ``X_val`` and ``y_val`` give ``validation_curve_`` and serve early stopping.
+        """
         X = self._begin(X)
         weights = as_weights(sample_weight, X.shape[0])
         labelled = self._labelled_source(X, y, weights, learn=True)
