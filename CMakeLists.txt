@@ -62,6 +62,10 @@ else()
 endif()
 set(avx2_flags -mavx2 -mfma -mprfchw)
 set(avx512_flags ${avx2_flags} -mavx512f -mavx512dq -mavx512bw -mavx512vl -mprefer-vector-width=512)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  # GCC 12 reports the deliberately undefined values in its own AVX-512 header.
+  list(APPEND avx512_flags -Wno-uninitialized -Wno-maybe-uninitialized)
+endif()
 
 foreach(isa IN LISTS EIGENCODER_ISAS)
   pybind11_add_module(_core_${isa}
