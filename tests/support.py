@@ -53,7 +53,7 @@ def assert_same_outputs(first, second, tolerance=0.0):
 
 def run_python(code, **environment):
     """Runs code in a new interpreter, and returns what it printed."""
-    environment = os.environ | {"PYTHONPATH": os.path.dirname(__file__)} | environment
+    environment = os.environ | environment
     result = subprocess.run(
         [sys.executable, "-c", textwrap.dedent(code)],
         env=environment,

@@ -192,18 +192,23 @@ def biplot(
     lengths = np.hypot(*loadings.T)
     loadings = loadings * (0.9 * np.abs(codes).max() / (lengths.max() or 1))
     names = _column_labels(model)
+    angles: list[float] = []
     for column in np.argsort(-lengths)[:arrows]:
         x, y = loadings[column]
+        angles.append(np.arctan2(y, x))
+        # Correlated columns point the same way, so their names are stacked.
+        crowd = np.count_nonzero(np.cos(np.array(angles[:-1]) - angles[-1]) > 0.97)
         ax.annotate("", (x, y), (0, 0), arrowprops={"arrowstyle": "->", "color": "0.25"})
-        ax.text(
-            x,
-            y,
+        ax.annotate(
             names[column],
+            (x, y),
+            (0, 12 * int(crowd) * (1 if y > 0 else -1)),
+            textcoords="offset points",
             fontsize="small",
             ha="left" if x > 0 else "right",
             va="bottom" if y > 0 else "top",
         )
-        ax.update_datalim([(1.5 * x, 1.1 * y)])
+        ax.update_datalim([(1.5 * x, (1.1 + 0.1 * crowd) * y)])
     ax.autoscale_view()
     first, second = model.explained_variance_ratio_[:2]
     ax.set(xlabel=f"component 1 ({first:.0%})", ylabel=f"component 2 ({second:.0%})")
