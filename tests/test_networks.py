@@ -110,19 +110,16 @@ def test_pretraining_freezes_the_lower_layers(backend, digits):
     assert (three.n_iter_, len(three.pretrain_curves_)) == (0, 3)
 
 
-def test_unlabelled_rows_help(digits):
-    X, y = digits
-    order = np.random.default_rng(0).permutation(len(X))
-    few, rest = order[:80], order[80:]
-    model = ec.DeepClassifier((128,), random_state=0)
-    alone = clone(model).fit(X[few], y[few]).score(X[rest], y[rest])
-    assert (
-        clone(model).fit(X[few], y[few], X_unlabeled=X[rest]).score(X[rest], y[rest]) > alone + 0.01
-    )
-    marked = np.where(np.isin(np.arange(len(y)), few), y, -1)
-    model.set_params(unlabeled_label=-1).fit(X, marked)
-    assert_array_equal(model.classes_, np.arange(10))
-    assert model.score(X[rest], y[rest]) > alone + 0.01
+def test_unlabelled_rows_help(rng):
+    """Two clusters among many columns of noise: 12 labels cannot find the way between them."""
+    y = np.arange(1500) % 2
+    X = rng.normal(size=(1500, 100)) + 0.4 * y[:, None]
+    model = ec.DeepClassifier((64,), epochs=30, random_state=0)
+    assert clone(model).fit(X[:12], y[:12]).score(X, y) < 0.9
+    assert clone(model).fit(X[:12], y[:12], X_unlabeled=X[12:]).score(X, y) > 0.94
+    model.set_params(unlabeled_label=-1).fit(X, np.where(np.arange(len(y)) < 12, y, -1))
+    assert_array_equal(model.classes_, [0, 1])
+    assert model.score(X, y) > 0.94
 
 
 def test_regressor_takes_nan_as_the_unlabelled_mark():

@@ -13,6 +13,15 @@ _FIRST_QUOTA = 0.6  # of each class's predicted rows; it rises to all of them
 _BALANCING_ROUNDS = 3
 
 
+def _class_shares(labels: Array, classes: int) -> Array:
+    """The labels' shares, shrunk towards equal by as much of their spread as chance explains."""
+    expected = len(labels) / classes
+    excess = np.bincount(labels, minlength=classes) - expected
+    chi_square = float(np.square(excess).sum() / expected)
+    real = max(0.0, 1 - (classes - 1) / chi_square) if chi_square else 0.0
+    return (expected + real * excess + 1) / (len(labels) + classes)
+
+
 class SelfTraining(LocalSession):
     """Each epoch labels the clean rows, and trains on the surest of them under dropout.
 
@@ -53,9 +62,9 @@ class SelfTraining(LocalSession):
         if any(block is None for block in blocks):
             raise ValueError("Training diverged: the predictions overflow. Lower learning_rate.")
         probabilities = np.concatenate([to_host(block) for block in blocks])[self._unknown]
-        counts = np.bincount(self._labels[self._known, 0], minlength=probabilities.shape[1]) + 1
+        shares = _class_shares(self._labels[self._known, 0], probabilities.shape[1])
         for _ in range(_BALANCING_ROUNDS):
-            probabilities *= counts / counts.sum() / (probabilities.mean(axis=0) + 1e-9)
+            probabilities *= shares / (probabilities.mean(axis=0) + 1e-9)
             probabilities /= probabilities.sum(axis=1, keepdims=True)
         return probabilities
 
