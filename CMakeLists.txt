@@ -56,7 +56,7 @@ install(TARGETS _cpu DESTINATION eigencoder/_native)
 
 # Eigen fixes its vector width at compile time, so each instruction set gets a module of its own.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set(EIGENCODER_ISAS "baseline;avx2;avx512" CACHE STRING "Core modules to build")
+  set(EIGENCODER_ISAS "baseline;avx2;avx512;avx512_bf16" CACHE STRING "Core modules to build")
 else()
   set(EIGENCODER_ISAS "baseline" CACHE STRING "Core modules to build")
 endif()
@@ -66,6 +66,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_L
   # GCC 12 reports the deliberately undefined values in its own AVX-512 header.
   list(APPEND avx512_flags -Wno-uninitialized -Wno-maybe-uninitialized)
 endif()
+set(avx512_bf16_flags ${avx512_flags} -mavx512bf16 -mavx512vnni)
 
 foreach(isa IN LISTS EIGENCODER_ISAS)
   pybind11_add_module(_core_${isa}
@@ -73,6 +74,7 @@ foreach(isa IN LISTS EIGENCODER_ISAS)
     cpp/kernels/machine.cpp
     cpp/kernels/product.cpp
     cpp/kernels/transfer.cpp
+    cpp/linear/byte_scatter.cpp
     cpp/linear/columns.cpp
     cpp/linear/decompositions.cpp
     cpp/linear/moments.cpp

@@ -163,6 +163,7 @@ SETTINGS = {
     "trim_fraction": 0.5,
     "gaps": False,
     "seed": 0,
+    "bfloat16": True,
 }
 TABLE = [MATRIX], VECTOR, VECTOR
 
@@ -170,7 +171,7 @@ TABLE = [MATRIX], VECTOR, VECTOR
 def train(network, settings, *arguments):
     trainer = core.trainer(*network, settings)
     trainer.train(*arguments)
-    trainer.write(1, trainer.gradients(*arguments[:5], 1)[1])
+    trainer.set_moments(trainer.gradients(*arguments[:5], 1)[1], trainer.read(2))
 
 
 VALID_CALLS = [

@@ -1,5 +1,7 @@
 #include "bindings/convert.hpp"
 
+#include <optional>
+
 namespace eigencoder::bindings {
 namespace {
 
@@ -18,6 +20,30 @@ Dtype dtype_of(const py::array& array) {
   if (is('i', 4)) return Dtype::i32;
   if (is('i', 8)) return Dtype::i64;
   throw py::type_error("the core cannot read arrays of type " + std::string(py::str(dtype)));
+}
+
+std::optional<SparseView> checked_sparse_view(py::handle csr) {
+  require(py::isinstance<py::tuple>(csr) && py::len(csr) == 4, "expected four parts of a matrix");
+  const auto parts = py::reinterpret_borrow<py::tuple>(csr);
+  const auto values = vector_view<double>(parts[0]);
+  const auto columns = vector_view<std::int32_t>(parts[1]);
+  const auto starts = vector_view<std::int64_t>(parts[2]);
+  const SparseView view{values.data(), columns.data(), starts.data(), std::ssize(starts) - 1,
+                        parts[3].cast<std::int32_t>()};
+  if (view.rows <= 0 || view.cols <= 0 || values.size() != columns.size() || starts[0] != 0 ||
+      !std::ranges::is_sorted(starts) || starts.back() != std::ssize(values)) {
+    return std::nullopt;
+  }
+  int faults = 0;
+  for (Index row = 0; row < view.rows; ++row) {
+    if (starts[row] == starts[row + 1]) continue;
+    for (Index i = starts[row] + 1; i < starts[row + 1]; ++i) {
+      faults |= static_cast<int>(columns[i - 1] >= columns[i]);
+    }
+    faults |=
+        static_cast<int>(columns[starts[row]] < 0 || columns[starts[row + 1] - 1] >= view.cols);
+  }
+  return faults == 0 ? std::optional(view) : std::nullopt;
 }
 
 }  // namespace
@@ -43,29 +69,12 @@ DenseView contiguous_view(py::handle object) {
   return view;
 }
 
+bool is_canonical(py::handle csr) { return checked_sparse_view(csr).has_value(); }
+
 SparseView sparse_view(py::handle csr) {
-  require(py::isinstance<py::tuple>(csr) && py::len(csr) == 4, "expected four parts of a matrix");
-  const auto parts = py::reinterpret_borrow<py::tuple>(csr);
-  const auto values = vector_view<double>(parts[0]);
-  const auto columns = vector_view<std::int32_t>(parts[1]);
-  const auto starts = vector_view<std::int64_t>(parts[2]);
-  const SparseView view{values.data(), columns.data(), starts.data(), std::ssize(starts) - 1,
-                        parts[3].cast<std::int32_t>()};
-  require(view.rows > 0 && view.cols > 0 && values.size() == columns.size() && starts[0] == 0 &&
-              std::ranges::is_sorted(starts) && starts.back() <= std::ssize(values),
-          "the sparse matrix's row offsets are inconsistent");
-  bool valid = true;
-  for (Index row = 0; row < view.rows; ++row) {
-    if (starts[row] == starts[row + 1]) continue;
-    Index disorder = 0;
-    for (Index i = starts[row] + 1; i < starts[row + 1]; ++i) {
-      disorder += static_cast<Index>(columns[i - 1] >= columns[i]);
-    }
-    valid = valid && disorder == 0 && columns[starts[row]] >= 0 &&
-            columns[starts[row + 1] - 1] < view.cols;
-  }
-  require(valid, "the sparse matrix's column indices are unsorted or out of range");
-  return view;
+  const std::optional<SparseView> view = checked_sparse_view(csr);
+  if (!view) throw py::value_error("the sparse matrix's indices are unsorted or out of range");
+  return *view;
 }
 
 const double* optional_vector(py::handle object, Index size) {

@@ -27,6 +27,9 @@ DenseView contiguous_view(py::handle array);
 // (values, columns, row starts, number of columns)
 SparseView sparse_view(py::handle csr);
 
+// Whether a matrix in that form has ascending, distinct columns within its bounds in every row.
+bool is_canonical(py::handle csr);
+
 // One matrix, or a list of dense and sparse ones.
 Table table_view(py::handle parts, py::handle shift, py::handle factor);
 

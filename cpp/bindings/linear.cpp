@@ -129,6 +129,7 @@ void bind_linear(py::module_& module) {
   module.def("product", &product_of<product, Side::cols, Side::rows>);
   module.def("transposed_product", &product_of<transposed_product, Side::rows, Side::cols>);
   module.def("normal_product", &product_of<normal_product, Side::cols, Side::cols>);
+  module.def("is_canonical", &is_canonical);
   module.def("sparse_product", &sparse_product_of);
   module.def("all_eigenpairs", &all_eigenpairs_of);
   module.def("largest_eigenpairs", &largest_eigenpairs_of);

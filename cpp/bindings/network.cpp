@@ -96,6 +96,7 @@ py::object loss_of_rows(const py::list& coefs, const py::list& intercepts, const
 
 TrainingSettings settings_view(const py::dict& values, const Network& network) {
   TrainingSettings settings{.precision = float_type(values["single"].cast<bool>()),
+                            .bfloat16 = values["bfloat16"].cast<bool>(),
                             .batch_size = values["batch_size"].cast<std::int32_t>(),
                             .frozen_layers = values["frozen_layers"].cast<Index>(),
                             .loss = enum_value(values["loss"], Loss::class_entropy),
@@ -176,15 +177,18 @@ class BoundTrainer {
     return arrays;
   }
 
-  void write(py::handle slot, const py::list& arrays) {
+  void set_moments(const py::list& velocity, const py::list& energy) {
     const auto lock = claim();
-    require(arrays.size() == shapes_.parameters.size(), "expected one array per parameter");
-    for (Index i = 0; i < std::ssize(shapes_.parameters); ++i) {
+    const auto moment = [&](const py::list& arrays, Index i) {
+      require(arrays.size() == shapes_.parameters.size(), "expected one array per parameter");
       const DenseView matrix = dense_view(arrays[i]);
       require(
           matrix.rows == shapes_.parameters[i].rows && matrix.cols == shapes_.parameters[i].cols,
           "an array does not have its parameter's shape");
-      trainer_->write(enum_value(slot, Slot::energy), i, matrix);
+      return matrix;
+    };
+    for (Index i = 0; i < std::ssize(shapes_.parameters); ++i) {
+      trainer_->set_moments(i, moment(velocity, i), moment(energy, i));
     }
   }
 
@@ -233,7 +237,7 @@ void bind_network(py::module_& module) {
       .def("train", &BoundTrainer::train)
       .def("gradients", &BoundTrainer::gradients)
       .def("read", &BoundTrainer::read)
-      .def("write", &BoundTrainer::write);
+      .def("set_moments", &BoundTrainer::set_moments);
   module.def("trainer", [](const py::list& coefs, const py::list& intercepts,
                            const py::tuple& layers, const py::dict& settings) {
     return std::make_unique<BoundTrainer>(coefs, intercepts, layers, settings);

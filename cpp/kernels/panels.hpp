@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
-#include <vector>
+#include <memory>
 
-#include "kernels/vec.hpp"
+#include "kernels/words.hpp"
 
 namespace eigencoder {
 
@@ -47,6 +47,9 @@ struct PanelView {
   void store(Index row, Index col, Vec<Value> value) const { value.store(at(row, col)); }
 };
 
+// What a new matrix holds: zeros, or anything outside the padding of its columns.
+enum class Contents : bool { zeros, unset };
+
 // Lanes past the last column and rows past the last row are padding. Padding may hold anything,
 // so code that sums across columns masks it.
 template <class T>
@@ -55,14 +58,17 @@ class PanelMatrix {
   static constexpr Index kWidth = kPanelWidth<T>;
 
   PanelMatrix() = default;
-  PanelMatrix(Index rows, Index cols)
+  PanelMatrix(Index rows, Index cols, Contents contents = Contents::zeros)
       : rows_(rows),
         cols_(cols),
         // Five spare rows keep one row of successive panels out of the same cache sets.
         panel_stride_((round_up(rows, kLanes<T>) + (rows > kLanes<T> ? 5 : 0)) * kWidth),
-        storage_(panel_stride_ * panels() + kCacheLineBytes / sizeof(T)) {
-    const auto address = reinterpret_cast<std::uintptr_t>(storage_.data());
-    data_ = storage_.data() + (-address % kCacheLineBytes) / sizeof(T);
+        storage_(new T[panel_stride_ * panels() + kCacheLineBytes / sizeof(T)]) {
+    const auto address = reinterpret_cast<std::uintptr_t>(storage_.get());
+    data_ = storage_.get() + (-address % kCacheLineBytes) / sizeof(T);
+    // Padding takes part in the arithmetic, which a stray denormal would slow down.
+    const Index skipped = contents == Contents::unset ? cols / kWidth : 0;
+    std::fill(data_ + skipped * panel_stride_, data_ + panels() * panel_stride_, T{});
   }
   PanelMatrix(PanelMatrix&&) noexcept = default;
   PanelMatrix& operator=(PanelMatrix&&) noexcept = default;
@@ -80,13 +86,13 @@ class PanelMatrix {
   [[nodiscard]] Vec<T> load(Index row, Index col) const { return Vec<T>::load(at(row, col)); }
   void store(Index row, Index col, Vec<T> value) { value.store(at(row, col)); }
 
-  void fill(T value) { std::ranges::fill(storage_, value); }
+  void fill(T value) { std::fill_n(data_, panels() * panel_stride_, value); }
 
  private:
   Index rows_ = 0;
   Index cols_ = 0;
   Index panel_stride_ = 0;
-  std::vector<T> storage_;
+  std::unique_ptr<T[]> storage_;
   T* data_ = nullptr;
 };
 
@@ -102,9 +108,12 @@ template <class T, class Body>
 template <class T>
 void transpose_strip(const T* source, Index rows, Index cols, T* target) {
   constexpr Index kWidth = kPanelWidth<T>;
+  // Shuffles keep every bit, so words can travel as floats.
+  const auto* from = reinterpret_cast<const SumOf<T>*>(source);
+  auto* to = reinterpret_cast<SumOf<T>*>(target);
   for (Index row = 0; row < rows; row += kLanes<T>) {
     for (Index col = 0; col < cols; col += kLanes<T>) {
-      transpose_square(source + row * kWidth + col, kWidth, target + col * kWidth + row, kWidth);
+      transpose_square(from + row * kWidth + col, kWidth, to + col * kWidth + row, kWidth);
     }
   }
 }

@@ -12,11 +12,13 @@ constexpr Index kDepthBlock = 256;
 template <class T, int Rows, int Vectors>
 class Tile {
  public:
-  [[gnu::always_inline]] Tile(Strip<T> c, Write write) {
+  using Sum = SumOf<T>;
+
+  [[gnu::always_inline]] Tile(Strip<Sum> c, Write write) {
     each([&](int row, int vector) {
       sums_[row][vector] = write == Write::add
-                               ? Vec<T>::load(c.data + row * c.stride + vector * kLanes<T>)
-                               : Vec<T>(T{0});
+                               ? Vec<Sum>::load(c.data + row * c.stride + vector * kLanes<T>)
+                               : Vec<Sum>(Sum{0});
     });
   }
 
@@ -29,7 +31,7 @@ class Tile {
     });
   }
 
-  [[gnu::always_inline]] void store(Strip<T> c) const {
+  [[gnu::always_inline]] void store(Strip<Sum> c) const {
     each([&](int row, int vector) {
       sums_[row][vector].store(c.data + row * c.stride + vector * kLanes<T>);
     });
@@ -45,12 +47,12 @@ class Tile {
     }
   }
 
-  Vec<T> sums_[Rows][Vectors];
+  Vec<Sum> sums_[Rows][Vectors];
 };
 
 template <class T, int Rows, int Vectors>
 struct AlongRows {
-  static void run(const T* a, Index panel_stride, Index depth, Strip<const T> b, Strip<T> c,
+  static void run(const T* a, Index panel_stride, Index depth, Strip<const T> b, Strip<SumOf<T>> c,
                   Write write) {
     constexpr Index kWidth = kPanelWidth<T>;
     Tile<T, Rows, Vectors> tile(c, write);
@@ -80,8 +82,8 @@ struct AlongPlainRows {
 
 template <class T, int Rows, int Vectors>
 struct AlongColumns {
-  static void run(std::span<const PanelPair<T>> pairs, Index first_row, Index depth, Strip<T> c,
-                  Write write) {
+  static void run(std::span<const PanelPair<T>> pairs, Index first_row, Index depth,
+                  Strip<SumOf<T>> c, Write write) {
     constexpr Index kWidth = kPanelWidth<T>;
     Tile<T, Rows, Vectors> tile(c, write);
     for (const PanelPair<T>& pair : pairs) {
@@ -115,7 +117,7 @@ Index tile_height(Index remaining) {
 
 template <class T>
 void multiply(const PanelMatrix<T>& a, Range rows, Range depth, Strip<const T> b, Index cols,
-              Strip<T> c, Lookahead* lookahead) {
+              Strip<SumOf<T>> c, Lookahead* lookahead) {
   const Index step =
       depth.size() <= kDepthBlock
           ? kDepthBlock
@@ -146,7 +148,7 @@ void multiply_in_place(Strip<const T> a, Index rows, Index depth, Strip<const T>
 
 template <class T>
 void multiply_transposed(std::span<const PanelPair<T>> pairs, Index depth, Index rows, Index cols,
-                         Strip<T> c, Write write) {
+                         Strip<SumOf<T>> c, Write write) {
   for (Index row = 0; row < rows;) {
     const Index height = tile_height(rows - row);
     kernel_for<AlongColumns, T>(height, cols)(pairs, row, depth,
@@ -167,5 +169,15 @@ template void multiply_transposed(std::span<const PanelPair<float>>, Index, Inde
                                   Strip<float>, Write);
 template void multiply_transposed(std::span<const PanelPair<double>>, Index, Index, Index,
                                   Strip<double>, Write);
+#ifdef __SSE2__
+template void multiply_transposed(std::span<const PanelPair<IntegerWord>>, Index, Index, Index,
+                                  Strip<std::int32_t>, Write);
+#endif
+#ifdef __AVX512BF16__
+template void multiply(const PanelMatrix<BfloatWord>&, Range, Range, Strip<const BfloatWord>, Index,
+                       Strip<float>, Lookahead*);
+template void multiply_transposed(std::span<const PanelPair<BfloatWord>>, Index, Index, Index,
+                                  Strip<float>, Write);
+#endif
 
 }  // namespace eigencoder

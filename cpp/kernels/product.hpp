@@ -1,5 +1,6 @@
 // Every matrix product in the core, on one register tile. An entry of the result is summed in the
 // order of the depth index, so its bits do not depend on how the rows and columns are cut up.
+// The factors may be words, and then depths count words.
 #pragma once
 
 #include <span>
@@ -41,7 +42,7 @@ class Lookahead {
 // c = a[rows, depth] * b[depth, :cols]. `depth` starts at a panel of a.
 template <class T>
 void multiply(const PanelMatrix<T>& a, Range rows, Range depth, Strip<const T> b, Index cols,
-              Strip<T> c, Lookahead* lookahead = nullptr);
+              Strip<SumOf<T>> c, Lookahead* lookahead = nullptr);
 
 // The same for a row-major a, read where it lies: worth it when b is too narrow to repay a copy.
 template <class T>
@@ -60,6 +61,6 @@ enum class Write : bool { replace, add };
 // c = the sum over the pairs of a^T * b, where a is depth x rows and b is depth x cols.
 template <class T>
 void multiply_transposed(std::span<const PanelPair<T>> pairs, Index depth, Index rows, Index cols,
-                         Strip<T> c, Write write = Write::replace);
+                         Strip<SumOf<T>> c, Write write = Write::replace);
 
 }  // namespace eigencoder

@@ -1,5 +1,6 @@
 #include "kernels/transfer.hpp"
 
+#include <cmath>
 #include <cstring>
 
 namespace eigencoder {
@@ -32,64 +33,160 @@ template <class T, class Span>
   }
 }
 
-template <class Source, class T, class Convert>
-void convert_rows(const DenseView matrix, Index row_offset, RowSelection rows, Range cols,
-                  const Convert convert, const PanelView<T> target, Index first_row) {
-  const auto address = [&](Index i) {
-    return matrix.data + (rows[i] - row_offset) * matrix.row_stride +
-           cols.begin * matrix.col_stride;
-  };
-  if (matrix.col_stride != sizeof(Source)) {
-    // A few columns at a time, so that column-major data is read as a few steady streams.
-    constexpr Index kStreams = std::min<Index>(8, kPanelWidth<T>);
-    for (Index col = 0; col < cols.size(); col += kStreams) {
-      const Index count = std::min(kStreams, cols.size() - col);
-      const Index stride = matrix.col_stride;
-      for (Index i = 0; i < rows.size(); ++i) {
-        const std::byte* source = address(i) + col * stride;
-        T* __restrict out = target.at(first_row + i, col);
-        for (Index j = 0; j < count; ++j) {
-          out[j] = convert(read<Source>(source + j * stride), cols.begin + col + j);
-        }
-      }
-    }
-    return;
+constexpr Index kSlabCols = 1024;
+
+// Up to kSlabCols columns of some rows of a matrix, and their place in a panel matrix.
+template <class T>
+struct Slab {
+  const std::byte* corner;
+  Index corner_row;  // in the selection's numbering
+  Index row_stride;
+  Index col_stride;
+  RowSelection rows;
+  Index cols;
+  PanelView<T> target;
+
+  [[nodiscard]] const std::byte* row(Index i) const {
+    return corner + (rows[i] - corner_row) * row_stride;
   }
-  const Index ahead = std::max<Index>(1, 2048 / (cols.size() * Index{sizeof(Source)}));
-  for (Index i = 0; i < rows.size(); ++i) {
-    const std::byte* source = address(i);
-    const std::byte* upcoming = i + ahead < rows.size() ? address(i + ahead) : source;
-    for_each_span<T>(cols.size(), [&](Index col, auto count) {
+};
+
+template <class Source, class T, class Convert>
+void convert_row_major(const Slab<T> slab, const Convert convert) {
+  const Index ahead = std::max<Index>(1, 2048 / (slab.cols * Index{sizeof(Source)}));
+  for (Index i = 0; i < slab.rows.size(); ++i) {
+    const std::byte* source = slab.row(i);
+    const std::byte* upcoming = i + ahead < slab.rows.size() ? slab.row(i + ahead) : source;
+    for_each_span<T>(slab.cols, [&](Index col, auto count) {
       for (Index byte = 0; byte < count * Index{sizeof(Source)}; byte += kCacheLineBytes) {
         __builtin_prefetch(upcoming + col * sizeof(Source) + byte);
       }
-      T* out = target.at(first_row + i, col);
+      T* out = slab.target.at(i, col);
 #pragma omp simd
       for (Index j = 0; j < count(); ++j) {
-        out[j] = convert(read<Source>(source + (col + j) * sizeof(Source)), cols.begin + col + j);
+        out[j] = convert(read<Source>(source + (col + j) * sizeof(Source)), col + j);
       }
     });
   }
 }
 
-// Scaling is done in float64, so a large offset costs no digits and every input type gives the
-// same bits.
+// Converts a vector's width of columns at a time, each along its length, and transposes them.
+template <class Source, class T, class Convert>
+void convert_by_columns(const Slab<T> slab, const Convert convert) {
+  constexpr Index kSide = kLanes<T>;
+  constexpr Index kRun = 96;
+  const bool runs = slab.rows.order == nullptr && slab.row_stride == sizeof(Source);
+  alignas(kCacheLineBytes) std::array<T, kSide * kRun> columns;
+  for (Index col = 0; col < slab.cols; col += kSide) {
+    const Index width = std::min(kSide, slab.cols - col);
+    std::fill(columns.begin() + width * kRun, columns.end(), T{0});
+    for (Index first = 0; first < slab.rows.size(); first += kRun) {
+      const Index height = std::min(kRun, slab.rows.size() - first);
+      for (Index j = 0; j < width; ++j) {
+        const Index offset = (col + j) * slab.col_stride;
+        T* out = columns.data() + j * kRun;
+        if (!runs) {
+          for (Index i = 0; i < height; ++i) {
+            out[i] = convert(read<Source>(slab.row(first + i) + offset), col + j);
+          }
+          continue;
+        }
+        const std::byte* source = slab.row(first) + offset;
+        for (Index byte = 0; byte < height * Index{sizeof(Source)}; byte += kCacheLineBytes) {
+          __builtin_prefetch(source + 2 * kSide * slab.col_stride + byte);
+        }
+#pragma omp simd
+        for (Index i = 0; i < height; ++i) {
+          out[i] = convert(read<Source>(source + i * sizeof(Source)), col + j);
+        }
+      }
+      T* target = slab.target.at(first, col);
+      Index i = 0;
+      for (; i + kSide <= height; i += kSide) {
+        transpose_square(columns.data() + i, kRun, target + i * kPanelWidth<T>, kPanelWidth<T>);
+      }
+      for (; i < height; ++i) {
+        for (Index j = 0; j < width; ++j) target[i * kPanelWidth<T> + j] = columns[j * kRun + i];
+      }
+    }
+  }
+}
+
+// A slab's scaling. The same values give the same bits, whatever their type and layout.
+template <class T>
+class SlabScaling {
+ public:
+  SlabScaling(Scaling scaling, Index first_col, Index cols)
+      : shift_(scaling.shift != nullptr ? scaling.shift + first_col : nullptr),
+        factor_(scaling.factor != nullptr ? scaling.factor + first_col : kOnes.data()) {
+    if (std::is_same_v<T, float> && shift_ != nullptr) single_ = split(cols);
+  }
+
+  // Calls run(convert), where convert(x, j) scales a value of column j.
+  template <class Source, class Run>
+  void apply(const Run& run) const {
+    if (shift_ == nullptr) return run([](Source x, Index /*j*/) { return static_cast<T>(x); });
+    if constexpr (std::is_same_v<T, float>) {
+      constexpr bool kFitsFloat = sizeof(Source) <= 2 || std::is_same_v<Source, float>;
+      using Exact = std::conditional_t<kFitsFloat, float, double>;
+      if (single_) {
+        return run([this](Source x, Index j) {
+          const auto near = static_cast<float>(static_cast<Exact>(x) - high_[j]);
+          return (near - low_[j]) * single_factor_[j];
+        });
+      }
+    }
+    run([shift = shift_, factor = factor_](Source x, Index j) {
+      return static_cast<T>((static_cast<double>(x) - shift[j]) * factor[j]);
+    });
+  }
+
+ private:
+  static constexpr auto kOnes = [] {
+    std::array<double, kSlabCols> ones{};
+    ones.fill(1);
+    return ones;
+  }();
+
+  // float32 arithmetic is several times faster, and with the shift in two parts a large offset
+  // costs it no digits. Returns whether it has the range, and the second part is small once scaled.
+  bool split(Index cols) {
+    int unfit = 0;
+#pragma omp simd reduction(| : unfit)
+    for (Index j = 0; j < cols; ++j) {
+      high_[j] = static_cast<float>(shift_[j]);
+      low_[j] = static_cast<float>(shift_[j] - high_[j]);
+      single_factor_[j] = static_cast<float>(factor_[j]);
+      const float size = std::abs(single_factor_[j]);
+      unfit |= static_cast<int>(size < 1e-15F) | static_cast<int>(size > 1e15F) |
+               static_cast<int>(std::abs(low_[j]) * size > 1);
+    }
+    return unfit == 0;
+  }
+
+  const double* shift_;
+  const double* factor_;
+  bool single_ = false;
+  std::array<float, kSlabCols> high_;
+  std::array<float, kSlabCols> low_;
+  std::array<float, kSlabCols> single_factor_;
+};
+
 template <class Source, class T>
 void scale_rows(const DenseView& matrix, Index row_offset, RowSelection rows, Range cols,
                 Scaling scaling, PanelMatrix<T>& target, Index first_row) {
-  const auto run = [&](const auto& convert) {
-    convert_rows<Source>(matrix, row_offset, rows, cols, convert, target.view(), first_row);
-  };
-  const double* shift = scaling.shift;
-  const double* factor = scaling.factor;
-  if (factor != nullptr) {
-    run([=](Source x, Index j) {
-      return static_cast<T>((static_cast<double>(x) - shift[j]) * factor[j]);
+  for (Index col = cols.begin; col < cols.end; col += kSlabCols) {
+    const Slab<T> slab{matrix.data + col * matrix.col_stride,
+                       row_offset,
+                       matrix.row_stride,
+                       matrix.col_stride,
+                       rows,
+                       std::min(kSlabCols, cols.end - col),
+                       {target.at(first_row, col - cols.begin), target.panel_stride()}};
+    SlabScaling<T>(scaling, col, slab.cols).template apply<Source>([&](const auto& convert) {
+      slab.col_stride == sizeof(Source) ? convert_row_major<Source>(slab, convert)
+                                        : convert_by_columns<Source>(slab, convert);
     });
-  } else if (shift != nullptr) {
-    run([=](Source x, Index j) { return static_cast<T>(static_cast<double>(x) - shift[j]); });
-  } else {
-    run([](Source x, Index /*j*/) { return static_cast<T>(x); });
   }
 }
 
@@ -122,34 +219,51 @@ void read_part(const DenseView& matrix, Index row_offset, RowSelection rows, Ran
 template <class T>
 void read_part(const SparseView& matrix, Index row_offset, RowSelection rows, Range cols,
                Scaling scaling, PanelMatrix<T>& target, Index first_row) {
-  const auto scaled = [scaling](double x, Index j) {
-    if (scaling.shift != nullptr) x -= scaling.shift[j];
-    return static_cast<T>(scaling.factor != nullptr ? x * scaling.factor[j] : x);
-  };
-  for (Index col = 0; col < cols.size(); col += kPanelWidth<T>) {
-    std::array<T, kPanelWidth<T>> zeros{};
-    const Index count = std::min(kPanelWidth<T>, cols.size() - col);
-    for (Index j = 0; j < count; ++j) zeros[j] = scaled(0, cols.begin + col + j);
-    for (Index i = 0; i < rows.size(); ++i) std::ranges::copy(zeros, target.at(first_row + i, col));
-  }
-  for (Index i = 0; i < rows.size(); ++i) {
-    const std::int64_t* starts = matrix.row_starts + (rows[i] - row_offset);
-    const std::int32_t* end = matrix.columns + starts[1];
-    for (const auto* column = std::lower_bound(matrix.columns + starts[0], end, cols.begin);
-         column != end && *column < cols.end; ++column) {
-      *target.at(first_row + i, *column - cols.begin) =
-          scaled(matrix.values[column - matrix.columns], *column);
+  // A zero is scaled as in a dense matrix, once for all rows.
+  static constexpr std::array<std::byte, kSlabCols> kZeros{};
+  for (Index col = cols.begin; col < cols.end; col += kSlabCols) {
+    const Index count = std::min(kSlabCols, cols.end - col);
+    const SlabScaling<T> scale(scaling, col, count);
+    const PanelView<T> out{target.at(first_row, col - cols.begin), target.panel_stride()};
+    scale.template apply<std::uint8_t>([&](const auto& convert) {
+      convert_row_major<std::uint8_t>(Slab<T>{kZeros.data(), 0, 0, 1, {{0, 1}}, count, out},
+                                      convert);
+    });
+    for (Index j = 0; j < count; j += kPanelWidth<T>) {
+      for (Index i = 1; i < rows.size(); ++i)
+        std::copy_n(out.at(0, j), kPanelWidth<T>, out.at(i, j));
     }
+    scale.template apply<double>([&](const auto& convert) {
+      for (Index i = 0; i < rows.size(); ++i) {
+        const std::int64_t* starts = matrix.row_starts + (rows[i] - row_offset);
+        const std::int32_t* end = matrix.columns + starts[1];
+        for (const auto* column = std::lower_bound(matrix.columns + starts[0], end, col);
+             column != end && *column < col + count; ++column) {
+          const Index j = *column - col;
+          *out.at(i, j) = convert(matrix.values[column - matrix.columns], j);
+        }
+      }
+    });
   }
 }
 
 template <class Target, class T, class Convert>
 void write_rows(const PanelMatrix<T>& source, const Output& output, Range rows,
                 const Convert convert) {
-  for (Index i = 0; i < rows.size(); ++i) {
-    Target* out = static_cast<Target*>(output.data) + (rows.begin + i) * output.cols;
-    for_each_span<T>(output.cols, [&](Index col, auto count) {
-      const T* values = source.at(i, col);
+  const Index cols = output.cols;
+  const auto from = source.view();
+  Target* out = static_cast<Target*>(output.data) + rows.begin * cols;
+  if (cols < 4) {
+    for (Index col = 0; col < cols; ++col) {
+      for (Index i = 0; i < rows.size(); ++i) {
+        out[i * cols + col] = static_cast<Target>(convert(*from.at(i, col), col));
+      }
+    }
+    return;
+  }
+  for (Index i = 0; i < rows.size(); ++i, out += cols) {
+    for_each_span<T>(cols, [&](Index col, auto count) {
+      const T* values = from.at(i, col);
 #pragma omp simd
       for (Index j = 0; j < count(); ++j) {
         out[col + j] = static_cast<Target>(convert(values[j], col + j));

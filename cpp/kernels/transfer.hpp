@@ -19,7 +19,7 @@ struct RowSelection {
 };
 
 // Writes the scaled columns `cols` of the selected rows to `target`, from row `first_row` and
-// column 0 on. Leaves the padding alone.
+// column 0 on.
 template <class T>
 void gather(const Table& table, RowSelection rows, Range cols, PanelMatrix<T>& target,
             Index first_row = 0);

@@ -1,17 +1,14 @@
 #include "linear/moments.hpp"
 
 #include <cmath>
-#include <memory>
 #include <optional>
 
-#include "kernels/product.hpp"
 #include "kernels/transfer.hpp"
+#include "linear/block_sums.hpp"
+#include "linear/byte_scatter.hpp"
 
 namespace eigencoder {
 namespace {
-
-// float32 holds a sum of this many products of 8-bit integers exactly.
-constexpr Index kBlockRows = 256;
 
 // A block of rows of M, and of M * basis.
 template <class T>
@@ -63,129 +60,13 @@ class BlockReader {
   PanelMatrix<T> staging_;
 };
 
-enum class Shape : bool { general, symmetric };
-
-// A float64 sum of products left^T * right, stored square by square.
-template <class T>
-class ProductSum {
- public:
-  ProductSum(Index rows, Index cols, Shape shape) : rows_(rows), cols_(cols), shape_(shape) {
-    // A task runs down a few panels of the left factor, which the next tasks find in cache.
-    constexpr Index kTaskRows = std::max<Index>(1, 512 / (kWidth * sizeof(T))) * kWidth;
-    Index size = 0;
-    for (Index part = 0; part * kTaskRows < rows; ++part) {
-      for (Index col = 0; col < cols; col += kWidth) {
-        Range span = nth_block(part, kTaskRows, rows);
-        if (shape == Shape::symmetric) span.end = std::min(span.end, col + kWidth);
-        if (span.size() <= 0) continue;
-        tasks_.push_back({span, {col, std::min(col + kWidth, cols)}, size});
-        size += span.size() * kWidth;
-      }
-    }
-    sums_.resize(size);
-  }
-
-  // `upcoming` is fetched meanwhile, if one thread does all the work.
-  void add(const PanelMatrix<T>& left, const PanelMatrix<T>& right, Index depth, Team& team,
-           std::span<const std::byte> upcoming = {}) {
-    Lookahead lookahead(upcoming, ceil_div(std::ssize(sums_), kWidth * kWidth));
-    team.run(std::ssize(tasks_), depth * std::ssize(sums_), [&](Index index, int /*thread*/) {
-      const Task& task = tasks_[index];
-      Square<T> square;
-      double* sum = sums_.data() + task.offset;
-      for (Index row = task.rows.begin; row < task.rows.end; row += kWidth) {
-        const Index height = std::min(kWidth, task.rows.end - row);
-        const Index count = height * kWidth;
-        for (Index i = 0; i < count; i += kCacheLineBytes / sizeof(double)) {
-          __builtin_prefetch(sum + i, 1, 2);
-        }
-        if (team.size() == 1) lookahead.advance();
-        if (task.cols.size() < kWidth) square.fill(0);
-        const PanelPair<T> pair{left.at(0, row), right.at(0, task.cols.begin)};
-        multiply_transposed<T>({&pair, 1}, depth, height, task.cols.size(), {square.data()});
-        for (Index i = 0; i < count; ++i) sum[i] += square[i];
-        sum += count;
-      }
-    });
-  }
-
-  void merge(const ProductSum& other) {
-    for (std::size_t i = 0; i < sums_.size(); ++i) sums_[i] += other.sums_[i];
-  }
-
-  void write(const Output& output, Team& team) const {
-    auto* out = static_cast<double*>(output.data);
-    team.run(std::ssize(tasks_), 16 * rows_ * cols_, [&](Index index, int /*thread*/) {
-      const Task& task = tasks_[index];
-      for (Index row = task.rows.begin; row < task.rows.end; ++row) {
-        const double* sum = sums_.data() + task.offset + (row - task.rows.begin) * kWidth;
-        std::copy_n(sum, task.cols.size(), out + row * cols_ + task.cols.begin);
-        if (shape_ == Shape::general || row >= task.cols.begin) continue;
-        for (Index j = 0; j < task.cols.size(); ++j) {
-          out[(task.cols.begin + j) * cols_ + row] = sum[j];
-        }
-      }
-    });
-  }
-
- private:
-  static constexpr Index kWidth = kPanelWidth<T>;
-
-  struct Task {
-    Range rows;
-    Range cols;
-    Index offset;
-  };
-
-  Index rows_;
-  Index cols_;
-  Shape shape_;
-  std::vector<Task> tasks_;
-  std::vector<double> sums_;
-};
-
-// Reads M block by block into accumulators that make() builds, and returns their total. Each lane
-// of rows has its own; with one lane, the threads share each block. The thread count sets the
-// lanes, and so the last bits of the float64 sums, only where both M and the result are large.
-template <class T, class Make>
-auto reduce_blocks(const Operand& m, const PanelMatrix<T>& basis, Index result_size,
-                   Index block_rows, Team& team, const Make& make) {
-  constexpr Index kLargestSmallResult = 40'000;
-  constexpr Index kMostPrivateEntries = 32'000'000;
-  constexpr Index kMostLanes = 32;
-  constexpr Index kBlocksPerLane = 2;
-  const Index step = std::min(m.rows(), block_rows);
-  const Index blocks = ceil_div(m.rows(), step);
-  Index lanes = std::clamp<Index>(blocks / kBlocksPerLane, 1, kMostLanes);
-  if (result_size > kLargestSmallResult) {
-    const bool tall = blocks >= std::max<Index>(32, Index{8} * team.size());
-    lanes = tall && result_size * team.size() <= kMostPrivateEntries ? team.size() : 1;
-  }
-  using Sum = decltype(make(step));
-  std::vector<std::unique_ptr<Sum>> sums(lanes);
-  std::vector<std::optional<BlockReader<T>>> readers(team.size());
-  const auto run_lane = [&](Index lane, Team& crew, int thread) {
-    if (!readers[thread]) readers[thread].emplace(m, basis, step);
-    sums[lane] = std::make_unique<Sum>(make(step));
-    Sum& sum = *sums[lane];
-    const Range share = nth_share(lane, lanes, blocks);
-    for (Index block = share.begin; block < share.end; ++block) {
-      const Range rows = nth_block(block, step, m.rows());
-      readers[thread]->read(rows, crew);
-      sum.add(*readers[thread], rows, crew);
-      team.checkpoint(thread);
-    }
-  };
-  if (lanes == 1) {
-    run_lane(0, team, 0);
-  } else {
-    team.run(lanes, m.rows() * (result_size + 8 * m.cols()), [&](Index lane, int thread) {
-      Team alone;
-      run_lane(lane, alone, thread);
-    });
-  }
-  for (Index lane = 1; lane < lanes; ++lane) sums.front()->merge(*sums[lane]);
-  return std::move(*sums.front());
+template <class T, class MakeSum>
+auto reduce_rows(const Operand& m, const DenseView& basis, Index result_size, Index block_rows,
+                 Team& team, const MakeSum& make_sum) {
+  const PanelMatrix<T> packed = pack<T>(basis);
+  return reduce_blocks(
+      m.rows(), m.cols(), result_size, block_rows, team,
+      [&](Index capacity) { return BlockReader<T>(m, packed, capacity); }, make_sum);
 }
 
 template <class T>
@@ -255,14 +136,11 @@ void cross_product(const Operand& m, const DenseView& basis, const DenseView& ot
     Team team(resources_for(m, 2 * output.cols, resources));
     // Each entry serves few products, so the block had better stay in cache.
     const Index block_rows =
-        std::clamp<Index>(400'000 / (m.cols() * Index{sizeof(T)}), 48, kBlockRows) / kTileRows *
+        std::clamp<Index>(400'000 / (m.cols() * Index{sizeof(T)}), 48, kBlockDepth) / kTileRows *
         kTileRows;
-    reduce_blocks(m, pack<T>(basis), output.rows * output.cols, block_rows, team,
-                  [&](Index capacity) {
-                    return CrossSum<T>{
-                        other, {output.rows, output.cols, Shape::general}, {capacity, other.cols}};
-                  })
-        .product.write(output, team);
+    reduce_rows<T>(m, basis, output.rows * output.cols, block_rows, team, [&](Index capacity) {
+      return CrossSum<T>{other, {output.rows, output.cols, Shape::general}, {capacity, other.cols}};
+    }).product.write(output, team);
   });
 }
 
@@ -270,11 +148,14 @@ void cross_product(const Operand& m, const DenseView& basis, const DenseView& ot
 
 void scatter(const Operand& m, const DenseView& basis, const Output& product, const Output& sums,
              Resources resources) {
+  if (basis.rows == 0 && is_shifted_bytes(m)) {
+    return byte_scatter(m.table, product, sums, resources_for(m, product.cols, resources));
+  }
   with_float_type(m.precision, [&]<class T>(T /*type*/) {
     const Index size = product.cols;
     Team team(resources_for(m, size, resources));
     const auto total =
-        reduce_blocks(m, pack<T>(basis), size * size, kBlockRows, team, [&](Index capacity) {
+        reduce_rows<T>(m, basis, size * size, kBlockDepth, team, [&](Index capacity) {
           return ScatterSum<T>{
               m, {size, size, Shape::symmetric}, {1, size, Shape::general}, {capacity, 1}};
         });

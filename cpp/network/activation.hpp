@@ -63,9 +63,16 @@ void add_bias_and_activate(PanelMatrix<T>& z, Range rows, Range cols, const Pane
   });
 }
 
-// Turns a row of logits into probabilities, and returns the log of the normalising sum.
+// The sum of exp(logit) over a row is total * exp(shift).
 template <class T>
-T softmax_row(PanelMatrix<T>& z, Index row) {
+struct Normaliser {
+  T shift;
+  T total;
+};
+
+// Turns a row of logits into probabilities.
+template <class T>
+Normaliser<T> softmax_row(PanelMatrix<T>& z, Index row) {
   const auto real = [&](Index col) { return Vec<T>::first_lanes(z.cols() - col); };
   Vec<T> top = std::numeric_limits<T>::lowest();
   for (Index col = 0; col < z.cols(); col += kLanes<T>) {
@@ -80,7 +87,7 @@ T softmax_row(PanelMatrix<T>& z, Index row) {
   }
   const T total = sum(totals);
   for (Index col = 0; col < z.cols(); col += kLanes<T>) z.store(row, col, z.load(row, col) / total);
-  return shift + std::log(total);
+  return {shift, total};
 }
 
 }  // namespace eigencoder

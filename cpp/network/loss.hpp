@@ -40,7 +40,8 @@ T class_entropy_row(PanelMatrix<T>& z, const PanelMatrix<T>& targets, Index row,
   }
   T* chosen = z.at(row, static_cast<Index>(target));
   const T logit = *chosen;
-  const T loss = softmax_row(z, row) - logit;
+  const auto [shift, total] = softmax_row(z, row);
+  const T loss = shift + std::log(total) - logit;
   *chosen -= 1;
   for (Index col = 0; col < z.cols(); col += kLanes<T>)
     z.store(row, col, z.load(row, col) * weight);

@@ -2,16 +2,16 @@
 
 #include <cmath>
 
-#include "kernels/panels.hpp"
+#include "kernels/factor.hpp"
 #include "network/spec.hpp"
 
 namespace eigencoder {
 
-template <class T>
+template <class Word>
 struct Parameter {
-  PanelMatrix<T> value;
-  PanelMatrix<T> velocity;  // momentum, or Adam's first moment
-  PanelMatrix<T> energy;    // Adam's second moment
+  Factor<Word> value;
+  PanelMatrix<SumOf<Word>> velocity;  // momentum, or Adam's first moment
+  PanelMatrix<SumOf<Word>> energy;    // Adam's second moment
   bool penalised = false;
 };
 
@@ -29,7 +29,9 @@ class Penalty {
       : decay_(static_cast<T>(2 * settings.weight_decay)),
         elimination_(static_cast<T>(2 * settings.weight_elimination)) {}
 
-  void add_gradient(const Parameter<T>& parameter, const ParameterBlock& block, T* gradient) const {
+  template <class Word>
+  void add_gradient(const Parameter<Word>& parameter, const ParameterBlock& block,
+                    T* gradient) const {
     if (!parameter.penalised || (decay_ == 0 && elimination_ == 0)) return;
     const T* weights = parameter.value.at(block.rows.begin, block.cols.begin);
     for_each_vector<T>({0, block.rows.size()}, {0, block.cols.size()},
@@ -66,7 +68,15 @@ class Update {
     rate_ = static_cast<T>(rate);
   }
 
-  void apply(Parameter<T>& parameter, const ParameterBlock& block, const T* gradient) const {
+  template <class Word>
+  void apply(Parameter<Word>& parameter, const ParameterBlock& block, const T* gradient) const {
+    descend(parameter, block, gradient);
+    parameter.value.refresh(block.rows, block.cols);
+  }
+
+ private:
+  template <class Word>
+  void descend(Parameter<Word>& parameter, const ParameterBlock& block, const T* gradient) const {
     T* value = parameter.value.at(block.rows.begin, block.cols.begin);
     T* velocity = parameter.velocity.at(block.rows.begin, block.cols.begin);
     T* energy = parameter.energy.at(block.rows.begin, block.cols.begin);
@@ -109,7 +119,6 @@ class Update {
     });
   }
 
- private:
   static constexpr double kEnergyDecay = 0.999;
   static constexpr double kEpsilon = 1e-8;
 

@@ -17,33 +17,35 @@ bool is_halved(const PanelMatrix<T>& weights) {
 
 }  // namespace
 
-template <class T>
-Pass<T>::Pass(const Model<T>& model, Index capacity)
+template <class Word>
+Pass<Word>::Pass(const Model<Word>& model, Index capacity)
     : model_(model),
       first_trained_(model.settings.frozen_layers),
       targets_(capacity, model.widths.back()),
-      ones_(capacity, 1),
       losses_(capacity),
       ranking_(capacity),
-      factors_(model.parameters.size()) {
+      terms_(model.parameters.size()) {
   const Index depth = std::ssize(model.layers);
-  for (const Index width : model.widths) values_.emplace_back(capacity, width);
-  for (PanelMatrix<T>& value : values_) inputs_.push_back(&value);
+  const auto factor = [=](Index cols) { return Factor<Word>(PanelMatrix<T>(capacity, cols)); };
+  for (const Index width : model.widths) values_.push_back(factor(width));
+  for (Factor<Word>& value : values_) inputs_.push_back(&value);
   const TrainingSettings& settings = model.settings;
   if (settings.noise != Noise::none || settings.gaps || model.layers[first_trained_].dropout > 0) {
-    corrupted_ = PanelMatrix<T>(capacity, model.widths[first_trained_]);
+    corrupted_ = factor(model.widths[first_trained_]);
     inputs_[first_trained_] = &corrupted_;
   }
+  ones_ = factor(1);
   ones_.fill(1);
+  ones_.refresh({0, capacity}, {0, 1});
 
   deltas_.resize(depth - 1);
   for (Index i = first_trained_; i < depth; ++i) {
     const Layer& layer = model.layers[i];
-    if (i + 1 < depth) deltas_[i] = PanelMatrix<T>(capacity, model.widths[i + 1]);
-    const PanelMatrix<T>* delta = i + 1 < depth ? &deltas_[i] : &values_.back();
-    factors_[layer.weights].push_back(layer.transposed ? Factors{delta, inputs_[i]}
-                                                       : Factors{inputs_[i], delta});
-    factors_[layer.bias].push_back({&ones_, delta});
+    if (i + 1 < depth) deltas_[i] = factor(model.widths[i + 1]);
+    const Factor<Word>* delta = i + 1 < depth ? &deltas_[i] : &values_.back();
+    terms_[layer.weights].push_back(layer.transposed ? Term{delta, inputs_[i]}
+                                                     : Term{inputs_[i], delta});
+    terms_[layer.bias].push_back({&ones_, delta});
   }
   Index tallest = 0;
   Index widest = 0;
@@ -53,12 +55,12 @@ Pass<T>::Pass(const Model<T>& model, Index capacity)
     if (is_halved(weights)) widest = std::max(widest, weights.rows());
   }
   second_half_ = PanelMatrix<T>(capacity, widest);
-  transposed_ = PanelMatrix<T>(tallest, capacity);
+  transposed_ = PanelMatrix<Word>(words_for<Word>(tallest), capacity);
 }
 
-template <class T>
+template <class Word>
 template <class Body>
-void Pass<T>::for_row_blocks(Team& team, Index work_per_row, const Body& body) const {
+void Pass<Word>::for_row_blocks(Team& team, Index work_per_row, const Body& body) const {
   const Index rows = chunk_.rows.size();
   if (team.size() == 1) return body(Range{0, rows});
   const Index step = std::clamp<Index>(ceil_div(rows, team.size()), 1, 32);
@@ -67,8 +69,8 @@ void Pass<T>::for_row_blocks(Team& team, Index work_per_row, const Body& body) c
 }
 
 // The height of a product's tasks: rows are split only where the panels are too few to share.
-template <class T>
-Index Pass<T>::task_rows(const Team& team, Index tasks_across, Index multiple) const {
+template <class Word>
+Index Pass<Word>::task_rows(const Team& team, Index tasks_across, Index multiple) const {
   constexpr Index kTallestTask = 256;
   const Index rows = chunk_.rows.size();
   if (team.size() == 1) return kTallestTask;
@@ -77,10 +79,10 @@ Index Pass<T>::task_rows(const Team& team, Index tasks_across, Index multiple) c
 }
 
 // output = input * weights, with finish(rows, cols) called on each block while it is in cache.
-template <class T>
+template <class Word>
 template <class Finish>
-void Pass<T>::times_weights(Team& team, const PanelMatrix<T>& input, const PanelMatrix<T>& weights,
-                            PanelMatrix<T>& output, const Finish& finish) {
+void Pass<Word>::times_weights(Team& team, const Factor<Word>& input, const Factor<Word>& weights,
+                               PanelMatrix<T>& output, const Finish& finish) {
   const Index rows = chunk_.rows.size();
   const Index step = task_rows(team, output.panels(), 2);
   const Index parts = ceil_div(rows, step);
@@ -88,8 +90,9 @@ void Pass<T>::times_weights(Team& team, const PanelMatrix<T>& input, const Panel
            [&](Index task, int /*thread*/) {
              const Range part = nth_block(task % parts, step, rows);
              const Range cols = output.panel_cols(task / parts);
-             multiply<T>(input, part, {0, input.cols()}, {weights.at(0, cols.begin)}, cols.size(),
-                         {output.at(part.begin, cols.begin)});
+             multiply<Word>(input.across(), part, {0, input.across().cols()},
+                            {weights.down().at(0, cols.begin)}, cols.size(),
+                            {output.at(part.begin, cols.begin)});
              finish(part, cols);
            });
 }
@@ -97,19 +100,20 @@ void Pass<T>::times_weights(Team& team, const PanelMatrix<T>& input, const Panel
 // output = input * weights^T. Weights are never repacked: they become the left operand, and the far
 // smaller activations are transposed instead. A large product is summed in two halves, so that each
 // thread reads only the weights that it updates; cores that trade them lose a third of their speed.
-template <class T>
+template <class Word>
 template <class Finish>
-void Pass<T>::times_transposed_weights(Team& team, const PanelMatrix<T>& input,
-                                       const PanelMatrix<T>& weights, PanelMatrix<T>& output,
-                                       const Finish& finish) {
+void Pass<Word>::times_transposed_weights(Team& team, const Factor<Word>& input,
+                                          const Factor<Word>& weights, PanelMatrix<T>& output,
+                                          const Finish& finish) {
   constexpr Index kWidth = kPanelWidth<T>;
   const Index rows = chunk_.rows.size();
-  const Index depth = input.cols();
-  team.run(input.panels(), rows * depth * kElementWork, [&](Index panel, int /*thread*/) {
-    transpose(input, {0, rows}, input.panel_cols(panel), transposed_);
+  const PanelMatrix<Word>& words = input.across();
+  const Index depth = words.cols();
+  team.run(words.panels(), rows * depth * kElementWork, [&](Index panel, int /*thread*/) {
+    transpose(words, {0, rows}, words.panel_cols(panel), transposed_);
   });
   const Index halves = is_halved(weights) ? 2 : 1;
-  const Index half_depth = ceil_div(input.panels(), halves) * kWidth;
+  const Index half_depth = ceil_div(words.panels(), halves) * kWidth;
   const Index panels = output.panels();
   const Index step = task_rows(team, halves * panels, kWidth);
   const Index parts = ceil_div(rows, step);
@@ -123,8 +127,8 @@ void Pass<T>::times_transposed_weights(Team& team, const PanelMatrix<T>& input,
               square.begin() + round_up(cols.size(), kLanes<T>) * kWidth, T{0});
     for (Index row = part.begin; row < part.end; row += kWidth) {
       const Index count = std::min(kWidth, part.end - row);
-      multiply<T>(weights, cols, nth_block(half, half_depth, depth), {transposed_.at(0, row)},
-                  count, {square.data()});
+      multiply<Word>(weights.across(), cols, nth_block(half, half_depth, depth),
+                     {transposed_.at(0, row)}, count, {square.data()});
       transpose_strip(square.data(), cols.size(), count,
                       (half == 0 ? output : second_half_).at(row, cols.begin));
     }
@@ -141,31 +145,41 @@ void Pass<T>::times_transposed_weights(Team& team, const PanelMatrix<T>& input,
   });
 }
 
-template <class T>
+template <class Word>
 template <class Finish>
-void Pass<T>::apply_weights(Team& team, const PanelMatrix<T>& input, const PanelMatrix<T>& weights,
-                            bool transposed, PanelMatrix<T>& output, const Finish& finish) {
+void Pass<Word>::apply_weights(Team& team, const Factor<Word>& input, const Factor<Word>& weights,
+                               bool transposed, PanelMatrix<T>& output, const Finish& finish) {
   transposed ? times_transposed_weights(team, input, weights, output, finish)
              : times_weights(team, input, weights, output, finish);
 }
 
-template <class T>
-Dropout<T> Pass<T>::dropout_before(Index layer) const {
+template <class Word>
+Dropout<SumOf<Word>> Pass<Word>::dropout_before(Index layer) const {
   const bool applies = layer >= first_trained_ && layer < std::ssize(model_.layers);
   const double rate = applies ? model_.layers[layer].dropout : 0;
   return {rate, chunk_.random.split(layer + 1), model_.widths[layer]};
 }
 
-template <class T>
-void Pass<T>::corrupt_rows(Range rows) {
+template <class Word>
+void Pass<Word>::refresh(Factor<Word>& factor, Team& team) const {
+  if constexpr (kNumbersPerWord<Word> > 1) {
+    const Index rows = chunk_.rows.size();
+    team.run(
+        factor.panels(), rows * factor.cols() * kElementWork,
+        [&](Index panel, int /*thread*/) { factor.refresh({0, rows}, factor.panel_cols(panel)); });
+  }
+}
+
+template <class Word>
+void Pass<Word>::corrupt_rows(Range rows) {
   if (inputs_[first_trained_] != &corrupted_) return;
   corrupt(values_[first_trained_], rows, model_.settings.noise, model_.noise_table,
           chunk_.random.split(0), corrupted_);
   dropout_before(first_trained_).apply(corrupted_, rows, {0, corrupted_.cols()});
 }
 
-template <class T>
-void Pass<T>::load(const Examples& examples, Team& team) {
+template <class Word>
+void Pass<Word>::load(const Examples& examples, Team& team) {
   PanelMatrix<T>& data = values_.front();
   for_row_blocks(team, data.cols() * kElementWork, [&](Range rows) {
     const RowSelection selected = chunk_.rows.slice(rows);
@@ -179,13 +193,14 @@ void Pass<T>::load(const Examples& examples, Team& team) {
   });
 }
 
-template <class T>
-void Pass<T>::forward(Index layer, Team& team) {
+template <class Word>
+void Pass<Word>::forward(Index layer, Team& team) {
   const Layer& spec = model_.layers[layer];
   PanelMatrix<T>& output = values_[layer + 1];
   // The loss applies the last activation, and corrupt_rows the first dropout.
   const Activation activation = &output == &values_.back() ? Activation::identity : spec.activation;
   const Dropout<T> dropout = dropout_before(layer + 1);
+  refresh(*inputs_[layer], team);
   apply_weights(team, *inputs_[layer], model_.parameters[spec.weights].value, spec.transposed,
                 output, [&](Range rows, Range cols) {
                   add_bias_and_activate(output, rows, cols, model_.parameters[spec.bias].value,
@@ -197,8 +212,8 @@ void Pass<T>::forward(Index layer, Team& team) {
   }
 }
 
-template <class T>
-double Pass<T>::measure(const Examples& examples, Team& team) {
+template <class Word>
+double Pass<Word>::measure(const Examples& examples, Team& team) {
   PanelMatrix<T>& output = values_.back();
   const PanelMatrix<T>& targets =
       examples.targets.parts.empty() ? values_[first_trained_] : targets_;
@@ -218,8 +233,8 @@ double Pass<T>::measure(const Examples& examples, Team& team) {
   return total;
 }
 
-template <class T>
-void Pass<T>::trim() {
+template <class Word>
+void Pass<Word>::trim() {
   const Index rows = chunk_.rows.size();
   const auto ignored =
       static_cast<Index>(model_.settings.trim_fraction * static_cast<double>(rows));
@@ -234,10 +249,10 @@ void Pass<T>::trim() {
 }
 
 // From the delta of `layer` to the delta of the one below.
-template <class T>
-void Pass<T>::backward(Index layer, Team& team) {
+template <class Word>
+void Pass<Word>::backward(Index layer, Team& team) {
   const Layer& spec = model_.layers[layer];
-  const PanelMatrix<T>& above = layer < std::ssize(deltas_) ? deltas_[layer] : values_.back();
+  const Factor<Word>& above = layer < std::ssize(deltas_) ? deltas_[layer] : values_.back();
   const PanelMatrix<T>& value = values_[layer];
   PanelMatrix<T>& delta = deltas_[layer - 1];
   const Dropout<T> dropout = dropout_before(layer);
@@ -254,33 +269,38 @@ void Pass<T>::backward(Index layer, Team& team) {
                         });
                   });
                 });
+  refresh(deltas_[layer - 1], team);
 }
 
-template <class T>
-double Pass<T>::run(const Examples& examples, const Chunk& chunk, Team& team) {
+template <class Word>
+double Pass<Word>::run(const Examples& examples, const Chunk& chunk, Team& team) {
   chunk_ = chunk;
   const Index depth = std::ssize(model_.layers);
   load(examples, team);
   for (Index layer = 0; layer < depth; ++layer) forward(layer, team);
   const double loss = measure(examples, team);
+  refresh(values_.back(), team);
   for (Index layer = depth - 1; layer > first_trained_; --layer) backward(layer, team);
   return loss;
 }
 
-template <class T>
-void Pass<T>::gradient(const ParameterBlock& block, T* target, Write write) const {
+template <class Word>
+void Pass<Word>::gradient(const ParameterBlock& block, T* target, Write write) const {
   // Both halves of a tied gradient are one product over the stacked batch.
-  std::array<PanelPair<T>, 2> pairs;
+  std::array<PanelPair<Word>, 2> pairs;
   std::size_t count = 0;
-  for (const Factors& factors : factors_[block.parameter]) {
-    pairs.at(count++) = {factors.left->at(0, block.rows.begin),
-                         factors.right->at(0, block.cols.begin)};
+  for (const Term& term : terms_[block.parameter]) {
+    pairs.at(count++) = {term.left->down().at(0, block.rows.begin),
+                         term.right->down().at(0, block.cols.begin)};
   }
-  multiply_transposed<T>({pairs.data(), count}, chunk_.rows.size(), block.rows.size(),
-                         block.cols.size(), {target}, write);
+  multiply_transposed<Word>({pairs.data(), count}, words_for<Word>(chunk_.rows.size()),
+                            block.rows.size(), block.cols.size(), {target}, write);
 }
 
 template class Pass<float>;
 template class Pass<double>;
+#ifdef __AVX512BF16__
+template class Pass<BfloatWord>;
+#endif
 
 }  // namespace eigencoder

@@ -12,13 +12,13 @@
 
 namespace eigencoder {
 
-template <class T>
+template <class Word>
 struct Model {
-  std::vector<Parameter<T>> parameters;
+  std::vector<Parameter<Word>> parameters;
   std::vector<Layer> layers;
   std::vector<Index> widths;  // of each layer's input, then of the output
   TrainingSettings settings;
-  PanelMatrix<T> noise_table;
+  PanelMatrix<SumOf<Word>> noise_table;
 };
 
 struct Chunk {
@@ -27,10 +27,13 @@ struct Chunk {
   RandomField random;
 };
 
-template <class T>
+// Products read their factors as words; everything else is in the type of their sums.
+template <class Word>
 class Pass {
  public:
-  Pass(const Model<T>& model, Index capacity);
+  using T = SumOf<Word>;
+
+  Pass(const Model<Word>& model, Index capacity);
 
   // Finds every layer's input and delta, and returns the sum of the rows' weighted losses.
   double run(const Examples& examples, const Chunk& chunk, Team& team);
@@ -40,26 +43,26 @@ class Pass {
 
  private:
   // The gradient of a parameter is the sum of left^T * right over the layers that use it.
-  struct Factors {
-    const PanelMatrix<T>* left;
-    const PanelMatrix<T>* right;
+  struct Term {
+    const Factor<Word>* left;
+    const Factor<Word>* right;
   };
 
   template <class Body>
   void for_row_blocks(Team& team, Index work_per_row, const Body& body) const;
   [[nodiscard]] Index task_rows(const Team& team, Index tasks_across, Index multiple) const;
   template <class Finish>
-  void times_weights(Team& team, const PanelMatrix<T>& input, const PanelMatrix<T>& weights,
+  void times_weights(Team& team, const Factor<Word>& input, const Factor<Word>& weights,
                      PanelMatrix<T>& output, const Finish& finish);
   template <class Finish>
-  void times_transposed_weights(Team& team, const PanelMatrix<T>& input,
-                                const PanelMatrix<T>& weights, PanelMatrix<T>& output,
-                                const Finish& finish);
+  void times_transposed_weights(Team& team, const Factor<Word>& input, const Factor<Word>& weights,
+                                PanelMatrix<T>& output, const Finish& finish);
   template <class Finish>
-  void apply_weights(Team& team, const PanelMatrix<T>& input, const PanelMatrix<T>& weights,
+  void apply_weights(Team& team, const Factor<Word>& input, const Factor<Word>& weights,
                      bool transposed, PanelMatrix<T>& output, const Finish& finish);
 
   [[nodiscard]] Dropout<T> dropout_before(Index layer) const;
+  void refresh(Factor<Word>& factor, Team& team) const;
   void load(const Examples& examples, Team& team);
   void corrupt_rows(Range rows);
   void forward(Index layer, Team& team);
@@ -67,21 +70,21 @@ class Pass {
   void trim();
   void backward(Index layer, Team& team);
 
-  const Model<T>& model_;
+  const Model<Word>& model_;
   Index first_trained_;
   Chunk chunk_{};
   // values_[i] feeds layer i; the last one holds the output and then its delta.
-  std::vector<PanelMatrix<T>> values_;
-  std::vector<PanelMatrix<T>> deltas_;  // deltas_[i] belongs to the output of layer i
-  std::vector<PanelMatrix<T>*> inputs_;
-  PanelMatrix<T> corrupted_;
+  std::vector<Factor<Word>> values_;
+  std::vector<Factor<Word>> deltas_;  // deltas_[i] belongs to the output of layer i
+  std::vector<Factor<Word>*> inputs_;
+  Factor<Word> corrupted_;
   PanelMatrix<T> targets_;
-  PanelMatrix<T> transposed_;
+  PanelMatrix<Word> transposed_;
   PanelMatrix<T> second_half_;
-  PanelMatrix<T> ones_;
+  Factor<Word> ones_;
   std::vector<T> losses_;
   std::vector<Index> ranking_;
-  std::vector<std::vector<Factors>> factors_;
+  std::vector<std::vector<Term>> terms_;
 };
 
 }  // namespace eigencoder

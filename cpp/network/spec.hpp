@@ -48,6 +48,8 @@ struct Network {
 
 struct TrainingSettings {
   Dtype precision = Dtype::f32;
+  // With float32: products round their factors to bfloat16, if the CPU multiplies those.
+  bool bfloat16 = false;
   Index batch_size = 1;
   // Leading layers that only transform the data. Noise enters after them.
   Index frozen_layers = 0;

@@ -29,9 +29,11 @@ struct Plan {
   }
 };
 
-template <class T>
+template <class Word>
 class PanelTrainer final : public Trainer {
  public:
+  using T = SumOf<Word>;
+
   PanelTrainer(const Network& network, const TrainingSettings& settings)
       : work_per_row_(network.work_per_row()), plan_(settings, work_per_row_), penalty_(settings) {
     model_.layers = network.layers;
@@ -39,7 +41,7 @@ class PanelTrainer final : public Trainer {
     if (settings.noise != Noise::none) model_.noise_table = pack<T>(settings.noise_table);
     for (const DenseView& matrix : network.parameters) {
       model_.parameters.push_back(
-          {pack<T>(matrix), {matrix.rows, matrix.cols}, {matrix.rows, matrix.cols}});
+          {Factor<Word>(pack<T>(matrix)), {matrix.rows, matrix.cols}, {matrix.rows, matrix.cols}});
     }
     model_.widths.push_back(network.inputs());
     std::vector<bool> trained(network.parameters.size());
@@ -103,23 +105,24 @@ class PanelTrainer final : public Trainer {
     unpack(matrix(slot, parameter), output, {0, output.rows});
   }
 
-  void write(Slot slot, Index parameter, const DenseView& source) override {
-    gather(source, {0, source.rows}, {0, source.cols}, matrix(slot, parameter));
+  void set_moments(Index parameter, const DenseView& velocity, const DenseView& energy) override {
+    model_.parameters[parameter].velocity = pack<T>(velocity);
+    model_.parameters[parameter].energy = pack<T>(energy);
   }
 
  private:
   static constexpr Index kWidth = kPanelWidth<T>;
 
   struct Lane {
-    Lane(const Model<T>& model, Index capacity) : pass(model, capacity) {}
+    Lane(const Model<Word>& model, Index capacity) : pass(model, capacity) {}
 
-    Pass<T> pass;
+    Pass<Word> pass;
     std::vector<PanelMatrix<T>> gradients;
     double loss = 0;
   };
 
   PanelMatrix<T>& matrix(Slot slot, Index index) {
-    Parameter<T>& parameter = model_.parameters[index];
+    Parameter<Word>& parameter = model_.parameters[index];
     if (slot == Slot::value) return parameter.value;
     return slot == Slot::velocity ? parameter.velocity : parameter.energy;
   }
@@ -141,7 +144,7 @@ class PanelTrainer final : public Trainer {
   void allocate_gradients() {
     for (Lane& lane : lanes_) {
       if (!lane.gradients.empty()) continue;
-      for (const Parameter<T>& parameter : model_.parameters) {
+      for (const Parameter<Word>& parameter : model_.parameters) {
         lane.gradients.emplace_back(parameter.value.rows(), parameter.value.cols());
       }
     }
@@ -162,11 +165,11 @@ class PanelTrainer final : public Trainer {
   // The optimizer spends each square of the gradient as soon as it exists, so none is stored.
   double fused_step(const Examples& examples, RowSelection batch, RandomField random,
                     const Update<T>& update, Team& team) {
-    Pass<T>& pass = lanes_.front().pass;
+    Pass<Word>& pass = lanes_.front().pass;
     const double loss =
         pass.run(examples, {batch, 1.0 / static_cast<double>(batch.size()), random}, team);
     for_squares(team, batch.size() + kUpdateWork, [&](const ParameterBlock& block) {
-      Parameter<T>& parameter = model_.parameters[block.parameter];
+      Parameter<Word>& parameter = model_.parameters[block.parameter];
       Square<T> gradient;
       pass.gradient(block, gradient.data(), Write::replace);
       penalty_.add_gradient(parameter, block, gradient.data());
@@ -236,7 +239,7 @@ class PanelTrainer final : public Trainer {
   static constexpr Index kStepsPerCheck = 16;
   static constexpr Index kSmallestSharedStep = 100'000;
 
-  Model<T> model_;
+  Model<Word> model_;
   Index work_per_row_;
   Plan plan_;
   Penalty<T> penalty_;
@@ -247,6 +250,9 @@ class PanelTrainer final : public Trainer {
 }  // namespace
 
 std::unique_ptr<Trainer> Trainer::create(const Network& network, const TrainingSettings& settings) {
+  if (settings.bfloat16 && settings.precision == Dtype::f32) {
+    return std::make_unique<PanelTrainer<BfloatWord>>(network, settings);
+  }
   return with_float_type(settings.precision, [&]<class T>(T /*type*/) -> std::unique_ptr<Trainer> {
     return std::make_unique<PanelTrainer<T>>(network, settings);
   });

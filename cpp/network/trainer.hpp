@@ -27,7 +27,7 @@ class Trainer {
                            Resources resources) = 0;
 
   virtual void read(Slot slot, Index parameter, const Output& output) = 0;
-  virtual void write(Slot slot, Index parameter, const DenseView& matrix) = 0;
+  virtual void set_moments(Index parameter, const DenseView& velocity, const DenseView& energy) = 0;
 };
 
 }  // namespace eigencoder

@@ -14,6 +14,9 @@ inline std::vector<std::string> supported_instruction_sets() {
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
       __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
     sets.emplace_back("avx512");
+    if (__builtin_cpu_supports("avx512bf16") && __builtin_cpu_supports("avx512vnni")) {
+      sets.emplace_back("avx512_bf16");
+    }
   }
 #endif
   return sets;

@@ -16,7 +16,7 @@ from sklearn.utils.validation import validate_data
 from ._backends import BACKENDS, choose_backend
 from ._backends.spec import UNSCALED, Affine, Array, Backend, Examples, Matrix, Network, Table
 from ._columns import ColumnStats
-from ._inputs import FLOAT32, READABLE, as_matrix, is_dask, result_type
+from ._inputs import FLOAT32, READABLE, as_matrix, column_labels, is_dask, result_type
 from ._parameters import AUTO, FLAG, NONE, declared, integer, one_of, parameter
 
 Model = TypeVar("Model", bound="Estimator")
@@ -129,16 +129,19 @@ class Estimator(BaseEstimator):
         ):
             return X
         self._require_fitted()
-        self._check_column_order(X)
+        expected, found = self._column_names(), column_labels(X)
+        agree = found == expected if expected else set(map(type, found)) <= {int}
+        if not agree:
+            self._check_column_order(expected, found)
         matrix = as_matrix(X, name)
-        validate_data(
-            self, X if hasattr(X, "columns") else matrix, skip_check_array=True, reset=False
-        )
+        # scikit-learn words the errors and warnings, but takes long to find that there are none.
+        if not agree or matrix.shape[1] != self.n_features_in_:
+            validate_data(self, X if found else matrix, skip_check_array=True, reset=False)
         return matrix
 
-    def _check_column_order(self, X: Any) -> None:
+    @staticmethod
+    def _check_column_order(expected: list[str] | None, found: list[Any]) -> None:
         """scikit-learn's own error for this does not say which column."""
-        expected, found = self._column_names(), list(getattr(X, "columns", ()))
         if expected is None or len(found) != len(expected) or set(found) != set(expected):
             return
         for seen, wanted in zip(found, expected, strict=True):
@@ -151,7 +154,7 @@ class Estimator(BaseEstimator):
 
     def _column_names(self) -> list[str] | None:
         names = self.__dict__.get("feature_names_in_")
-        return None if names is None else list(names)
+        return None if names is None else names.tolist()
 
     def _codes_input(self, codes: Any, width: int) -> Matrix:
         codes = as_matrix(codes)

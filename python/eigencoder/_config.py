@@ -15,11 +15,17 @@ def _describe_gpu() -> str:
     return f"{name.decode()} (CuPy {cupy.__version__})"
 
 
+def _describe_bfloat16() -> str:
+    if INSTRUCTION_SET == "avx512_bf16":
+        return "native in the C++ backend's training"
+    return "not native; precision='bfloat16' computes in float32"
+
+
 def show_config() -> None:
     """Print the version, the instruction set in use, Eigen's version, the threads and the GPU."""
     print(f"eigencoder:      {__version__}")
     print(f"instruction set: {INSTRUCTION_SET} (this CPU runs {', '.join(SUPPORTED)})")
-    print("bfloat16:        not native; precision='bfloat16' computes in float32")
+    print(f"bfloat16:        {_describe_bfloat16()}")
     print(f"Eigen:           {core.eigen_version()}")
     print(f"threads:         {default_threads()}")
     print(f"GPU:             {_describe_gpu()}")

@@ -8,6 +8,7 @@ import scipy.sparse
 from sklearn.utils import check_array
 
 from ._backends import on_device, to_host
+from ._backends.cpp import is_canonical
 from ._backends.spec import Array, Matrix
 
 READABLE = frozenset(map(np.dtype, ("f4", "f8", "u1", "?", "i1", "u2", "i2", "i4", "i8")))
@@ -34,11 +35,13 @@ def _refuse_column(name: str, column: Any, dtype: Any) -> NoReturn:
 
 
 def _from_pandas(frame: Any, name: str) -> Array:
+    dtypes = frame.dtypes.tolist()
+    if dtypes and dtypes.count(dtypes[0]) == len(dtypes) and dtypes[0] in READABLE:
+        return frame.to_numpy()
+    if READABLE.issuperset(dtypes):
+        return frame.to_numpy(np.float64)
     from pandas.api.types import infer_dtype
 
-    dtypes = list(frame.dtypes)
-    if len(set(dtypes)) == 1 and dtypes[0] in READABLE:
-        return frame.to_numpy()
     numeric = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
     for place, dtype in enumerate(dtypes):
         if dtype.kind not in "biuf" and infer_dtype(frame.iloc[:, place].to_numpy()) not in numeric:
@@ -66,12 +69,22 @@ def _is_readable(X: Any) -> bool:
     return type(X) is np.ndarray and X.ndim == 2 and X.size > 0 and X.dtype in READABLE
 
 
+def _is_readable_csr(X: Any) -> bool:
+    is_csr = type(X) in (scipy.sparse.csr_array, scipy.sparse.csr_matrix)
+    return is_csr and X.ndim == 2 and X.dtype in READABLE and is_canonical(X)
+
+
+def column_labels(X: Any) -> list[Any]:
+    columns = getattr(X, "columns", ())
+    return columns.tolist() if hasattr(columns, "tolist") else list(columns)
+
+
 def as_matrix(X: Any, name: str = "X") -> Matrix:
-    """A 2-D array of a readable type, a canonical CSR array, or a device or Dask array.
+    """A 2-D array of a readable type, a canonical CSR matrix, or a device or Dask array.
 
     Values are checked later, in the pass that reads them anyway.
     """
-    if _is_readable(X):
+    if _is_readable(X) or _is_readable_csr(X):
         return X
     if on_device(X) or is_dask(X):
         if X.ndim != 2 or 0 in X.shape or X.dtype.kind not in "biuf":

@@ -6,10 +6,9 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import scipy.sparse
 from sklearn.exceptions import NotFittedError
 
-from ._backends.spec import Affine, Array, Matrix, Network, Operand
+from ._backends.spec import Affine, Array, Matrix, Network
 from ._base import Encoder, Shapes, row_wise, transaction
 from ._inputs import FLOAT32, as_weights, is_dask
 from ._parameters import ANYTHING, is_integer, number, parameter
@@ -17,7 +16,6 @@ from ._spectrum import routes
 from ._spectrum.problem import Columns, NotFinite, Request, Spectrum
 from ._spectrum.routes import DECODE, ENCODE
 from ._spectrum.selection import by_evidence, by_variance_fraction
-from ._spectrum.sparse import CentredSparse
 from ._spectrum.summary import Summary, merge, summarize
 
 _FRACTION = number(0, 1, exclusive=True)
@@ -217,15 +215,8 @@ class Subspace(Encoder):
         return self.components_
 
     def _project(self, X: Matrix, axes: Array) -> Matrix:
-        single = X.dtype == FLOAT32
-        if type(X) is np.ndarray or not scipy.sparse.issparse(X):
-            return self._forward(Network([axes], [], ENCODE), X, self._scaling_, single, False)
-        if not np.isfinite(X.data).all():
-            self._refuse(X)
-        codes = CentredSparse(self._backend(X), Operand(X, self._scaling_)).times(
-            axes.T.astype(float)
-        )
-        return codes.astype(np.float32) if single else codes
+        network = Network([axes], [], ENCODE)
+        return self._forward(network, X, self._scaling_, X.dtype == FLOAT32, False)
 
     def _transform(self, X: Any) -> Matrix:
         return self._project(self._input(X), self._encoding_axes())

@@ -259,14 +259,19 @@ class Autoencoder(NetworkEstimator):
         X = self._input(X)
         clean = None if clean is None else self._clean_input(X, clean)
         data = self._source([X], clean, as_weights(sample_weight, X.shape[0]))
-        self._require_finite(data.stats())
+        # A bad value shows in the loss, unless noise hides it or it is in a target.
+        if noise is not None:
+            self._require_finite(data.stats())
         if clean is not None:
             self._require_finite(data.stats(targets=True), "X_clean")
         settings = self._common_settings(data.rows, self.loss)._replace(
             noise=noise, noise_table=noise_table(noise, "auto", self._space_, relative=True)
         )
         scaling = self._space_.scaling
-        return -data.scaled(scaling, scaling).mean_loss(self._network(), settings)
+        loss = data.scaled(scaling, scaling).mean_loss(self._network(), settings)
+        if np.isnan(loss):
+            data.stats().refuse("X", self._column_names(), self._gaps)
+        return -loss
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the mean loss, in the scaled space and without penalties."""

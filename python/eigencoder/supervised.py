@@ -8,7 +8,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from ._backends import beside, on_device, to_host
+from ._backends import beside, namespace_of, on_device, to_host
 from ._backends.spec import Affine, Array, Matrix, Settings
 from ._base import Shapes, row_wise, transaction
 from ._columns import ColumnStats
@@ -148,7 +148,8 @@ class DeepClassifier(ClassifierMixin, SupervisedNetwork):
         """Each row's probabilities, in the order of ``classes_``."""
         probabilities = self._run(self._input(X))
         if probabilities.dtype != self.coefs_[0].dtype:
-            probabilities /= probabilities.sum(axis=1, keepdims=True)
+            # einsum adds up short rows several times faster than sum does.
+            probabilities /= namespace_of(probabilities).einsum("ij->i", probabilities)[:, None]
         return probabilities
 
     @row_wise

@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from .array_network import ArrayNetwork, ArrayTrainer, Reader, slices
+from .centred_sparse import CentredSparse
 from .device import Host
 from .spec import Affine, Array, Examples, Matrix, Moments, Network, Operand, Settings, Table
 
@@ -57,6 +59,13 @@ class ArrayBackend:
         undo: Affine,
         single_output: bool,
     ) -> Matrix | None:
+        dtype = np.float32 if single_output else np.float64
+        projects = len(network.layers) == 1 and not network.intercepts and undo.shift is None
+        if projects and scipy.sparse.issparse(X):
+            axes = network.weights_of(network.layers[0]).astype(np.float64)
+            with self.device.arithmetic():
+                codes = CentredSparse(self, Operand(X, scaling)).times(axes).astype(dtype)
+            return codes if np.isfinite(codes).all() else None
         model = ArrayNetwork(self.device, network, single)
         shift, factor = (None if a is None else self.xp.asarray(a) for a in undo)
 
@@ -66,7 +75,6 @@ class ArrayBackend:
             return y if shift is None else y + shift
 
         shape = X.shape[0], network.weights_of(network.layers[-1]).shape[1]
-        dtype = np.float32 if single_output else np.float64
         return self._map_rows(model, Table([X], scaling), gaps, shape, dtype, compute)
 
     def row_losses(

@@ -42,6 +42,11 @@ def _part(matrix: Matrix) -> Any:
     )
 
 
+def is_canonical(matrix: Matrix) -> bool:
+    """Whether a CSR matrix's indices are in range, ascending and distinct, found in one pass."""
+    return matrix.indices.dtype == np.int32 and core.is_canonical(_part(matrix))
+
+
 def _table(table: Table) -> tuple[Any, Array | None, Array | None]:
     return [_part(part) for part in table.parts], *table.scaling
 
@@ -66,8 +71,7 @@ class CppTrainer:
         self._trainer = core.trainer(*network, settings._asdict() | codes)
         self._threads = threads
         if moments is not None:
-            self._trainer.write(_VELOCITY, moments.velocity)
-            self._trainer.write(_ENERGY, moments.energy)
+            self._trainer.set_moments(*moments)
 
     def train(self, examples: Examples, order: Array, rates: Array, steps_taken: int) -> float:
         return self._trainer.train(

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
-Matrix: TypeAlias = Any  # a NumPy or CuPy array, or a SciPy CSR array
+Matrix: TypeAlias = Any  # a NumPy or CuPy array, or a SciPy CSR array or matrix
 
 # An option's code is its place here, as in cpp/network/spec.hpp and in model files.
 ACTIVATIONS = ("identity", "relu", "leaky_relu", "tanh", "sigmoid", "softmax")
@@ -95,6 +95,7 @@ class Settings(NamedTuple):
     trim_fraction: float = 0.0
     gaps: bool = False
     seed: int = 0
+    bfloat16: bool = False
 
 
 class Moments(NamedTuple):

@@ -191,6 +191,7 @@ class NetworkEstimator(Encoder):
             weight_elimination=float(self.weight_elimination),
             gaps=self._gaps,
             seed=self._seed_ + stage,
+            bfloat16=self.precision == "bfloat16",
         )
 
     def _rate(self, outputs: int, constant: bool) -> float:

@@ -39,6 +39,8 @@ class Outcome(NamedTuple):
 
 
 def penalty(network: Network, settings: Settings) -> float:
+    if not (settings.weight_decay or settings.weight_elimination):
+        return 0.0
     trained = {layer.weights for layer in network.layers[settings.frozen_layers :]}
     total = 0.0
     with np.errstate(all="ignore"):
@@ -109,7 +111,7 @@ def train(
             watch.check_epoch(loss)
             if penalised or validation:
                 network = session.network()
-            losses.append(loss + penalty(network, settings) if penalised else loss)
+            losses.append(loss + penalty(network, settings))
             if validation is None:
                 continue
             watch.check_network(network)

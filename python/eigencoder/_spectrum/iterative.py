@@ -5,12 +5,12 @@ from functools import partial
 import numpy as np
 import scipy.sparse
 
+from .._backends.centred_sparse import CentredSparse
 from .._backends.spec import Array, Backend, Matrix, Operand
 from .._machine import require_memory
 from .krylov import Apply, basis_size, iterated_pairs
 from .problem import Request
 from .scatter import EPSILON, Pairs
-from .sparse import CentredSparse
 
 # The error of one product with the operator, relative to its largest eigenvalue.
 _PRODUCT_ERROR = {True: 1e-7, False: 8 * EPSILON}

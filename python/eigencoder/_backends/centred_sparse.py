@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse
 
-from .._backends.spec import Array, Backend, Operand
+from .spec import Array, Backend, Operand
 
 
 class CentredSparse:
