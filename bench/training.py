@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from eigencoder import Autoencoder
+from eigencoder._native import INSTRUCTION_SET
 from harness import OURS, decaying, installed, peak_flops, race, report, start
-from training_peers import RATE, Case, with_jax, with_scikit_learn, with_torch
+from training_peers import Case, with_jax, with_scikit_learn, with_torch
 
 CASES = [
     Case("tied 784-500, masking, 60,000 rows, batch 128", 60_000, (784, 500), True, 0.3, 128),
@@ -22,13 +23,15 @@ def model_for(case: Case, **changes: Any) -> Autoencoder:
     return Autoencoder(
         case.widths[1:],
         tied=case.tied,
-        activation="tanh",
-        code_activation="tanh",
-        noise="masking" if case.masking else None,
-        noise_level=case.masking,
+        activation=case.activation,
+        code_activation=case.activation,
+        loss=case.loss,
+        optimizer=case.optimizer,
+        noise=case.noise if case.noise_level else None,
+        noise_level=case.noise_level,
         epochs=1,
         batch_size=case.batch,
-        learning_rate=RATE,
+        learning_rate=case.rate,
         schedule="constant",
         scale=None,
         init="random",
@@ -45,6 +48,7 @@ def contenders_for(case: Case, X: Any, backend: str) -> dict[str, Callable[[], f
     contenders = {OURS: ours(__import__("cupy").asarray(X) if on_gpu else X, backend=backend)}
     if backend == "cpp":
         contenders["eigencoder, one thread"] = ours(n_threads=1)
+        contenders["eigencoder, bfloat16"] = ours(precision="bfloat16")
     contenders["NumPy backend"] = ours(backend="numpy")
     untrained = model_for(case, epochs=0).fit(X[:100])
     weights = untrained.coefs_, untrained.intercepts_
@@ -54,6 +58,8 @@ def contenders_for(case: Case, X: Any, backend: str) -> dict[str, Callable[[], f
         for mode in ("eager", "compiled", "graphs")[: 2 + on_gpu]:
             device = "cuda" if on_gpu else "cpu"
             contenders[f"PyTorch, {mode}"] = with_torch(case, X, *weights, mode, device)
+        if on_gpu or INSTRUCTION_SET == "avx512_bf16":
+            contenders["PyTorch, bfloat16"] = with_torch(case, X, *weights, "autocast", device)
     if not case.tied:
         contenders["scikit-learn"] = with_scikit_learn(case, X)
     return contenders

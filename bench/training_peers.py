@@ -9,16 +9,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-RATE = 1e-3
-
 
 class Case(NamedTuple):
     name: str
     rows: int
     widths: tuple[int, ...]
     tied: bool
-    masking: float
+    noise_level: float
     batch: int
+    # PyTorch and scikit-learn run only these defaults, with masking or no noise.
+    activation: str = "tanh"
+    loss: str = "squared_error"
+    noise: str = "masking"
+    optimizer: str = "adam"
+
+    @property
+    def rate(self) -> float:
+        return 1e-3 if self.optimizer == "adam" else 1e-3 / max(self.widths)
 
     @property
     def flops(self) -> int:
@@ -27,32 +34,50 @@ class Case(NamedTuple):
         return 2 * self.rows * (6 * sum(sizes) - sizes[0])
 
 
-def _forward(case: Case, weights: Any, biases: Any, x: Any, tanh: Any) -> Any:
+def _forward(case: Case, weights: Any, biases: Any, x: Any, activation: Any) -> Any:
     layers = [*weights, *(w.T for w in weights[::-1])] if case.tied else weights
     for i, (w, b) in enumerate(zip(layers, biases, strict=True)):
         x = x @ w + b
-        x = tanh(x) if i < len(layers) - 1 else x
+        x = activation(x) if i < len(layers) - 1 else x
     return x
+
+
+def jax_loss(case: Case, parameters: Any, x: Any, key: Any) -> Any:
+    """Salt and pepper are one and zero."""
+    import jax
+    import jax.numpy as jnp
+
+    noisy, level = x, case.noise_level
+    if level and case.noise == "masking":
+        noisy = x * jax.random.bernoulli(key, 1 - level, x.shape)
+    elif level and case.noise == "gaussian":
+        noisy = x + level * jax.random.normal(key, x.shape)
+    elif level:
+        draw = jax.random.uniform(key, x.shape)
+        noisy = jnp.where(draw < level, draw < level / 2, x)
+    z = _forward(case, *parameters, noisy, getattr(jax.nn, case.activation))
+    terms = (z - x) ** 2 if case.loss == "squared_error" else jax.nn.softplus(z) - z * x
+    return terms.sum() / len(x)
 
 
 def with_jax(case: Case, X: Any, coefs: Any, intercepts: Any) -> Callable[[], float]:
     import jax
     import jax.numpy as jnp
 
-    def loss(parameters: Any, x: Any, key: Any) -> Any:
-        noisy = x * jax.random.bernoulli(key, 1 - case.masking, x.shape) if case.masking else x
-        return ((_forward(case, *parameters, noisy, jnp.tanh) - x) ** 2).sum() / len(x)
-
     @jax.jit
     def epoch(parameters: Any, data: Any, order: Any) -> Any:
         def step(state: Any, rows: Any) -> Any:
             values, first, second, count = state
             key = jax.random.fold_in(jax.random.key(0, impl="rbg"), count)
-            value, gradient = jax.value_and_grad(loss)(values, data[rows], key)
+            value, gradient = jax.value_and_grad(jax_loss, 1)(case, values, data[rows], key)
             count += 1
+            if case.optimizer == "sgd":
+                first = jax.tree.map(lambda m, g: 0.9 * m + g, first, gradient)
+                values = jax.tree.map(lambda w, m: w - case.rate * m, values, first)
+                return (values, first, second, count), value
             first = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, first, gradient)
             second = jax.tree.map(lambda v, g: 0.999 * v + 0.001 * g * g, second, gradient)
-            rate = RATE * jnp.sqrt(1 - 0.999**count) / (1 - 0.9**count)
+            rate = case.rate * jnp.sqrt(1 - 0.999**count) / (1 - 0.9**count)
             values = jax.tree.map(
                 lambda w, m, v: w - rate * m / (jnp.sqrt(v) + 1e-8), values, first, second
             )
@@ -75,7 +100,7 @@ def with_jax(case: Case, X: Any, coefs: Any, intercepts: Any) -> Callable[[], fl
 def with_torch(
     case: Case, X: Any, coefs: Any, intercepts: Any, mode: str, device: str
 ) -> Callable[[], float]:
-    """``mode`` is "eager", "compiled" or "graphs" (CUDA graphs)."""
+    """``mode`` is "eager", "compiled", "graphs" (CUDA graphs) or "autocast" (compiled, bfloat16)."""
     import torch
 
     data = torch.from_numpy(X).to(device)
@@ -83,8 +108,9 @@ def with_torch(
     values = [array.clone().requires_grad_() for array in start]
 
     def loss(x: Any) -> Any:
-        noisy = x * (torch.rand_like(x) >= case.masking) if case.masking else x
-        output = _forward(case, values[: len(coefs)], values[len(coefs) :], noisy, torch.tanh)
+        noisy = x * (torch.rand_like(x) >= case.noise_level) if case.noise_level else x
+        with torch.autocast(device, torch.bfloat16, enabled=mode == "autocast"):
+            output = _forward(case, values[: len(coefs)], values[len(coefs) :], noisy, torch.tanh)
         return ((output - x) ** 2).sum() / len(x)
 
     if mode != "eager":
@@ -97,7 +123,7 @@ def with_torch(
         with torch.no_grad():
             for value, first in zip(values, start, strict=True):
                 value.copy_(first)
-        optimizer = torch.optim.Adam(values, lr=RATE, fused=True)
+        optimizer = torch.optim.Adam(values, lr=case.rate, fused=True)
         steps = len(X) // case.batch
         total = torch.zeros((), device=device)
         for rows in torch.randperm(len(X), device=device)[: steps * case.batch].view(steps, -1):
@@ -121,7 +147,7 @@ def with_scikit_learn(case: Case, X: Any) -> Callable[[], float]:
         activation="tanh",
         alpha=0,
         batch_size=case.batch,
-        learning_rate_init=RATE,
+        learning_rate_init=case.rate,
         max_iter=1,
         random_state=0,
     )
