@@ -122,7 +122,7 @@ def shrink_consistently(metadata, tensors):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda m, t: m.update(format_version="2"), "newer format"),
+        (lambda m, t: m.update(format_version="99"), "newer format"),
         (lambda m, t: m.clear(), "not an eigencoder model"),
         (
             lambda m, t: t.update({"model.coefs_.0": np.zeros((2, 2))}),

@@ -30,7 +30,7 @@ from .autoencoder import Autoencoder, DenoisingAutoencoder
 from .pca import PCA, LinearAutoencoder
 from .supervised import DeepClassifier, DeepRegressor
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _ESTIMATORS: dict[str, Any] = {
     cls.__name__: cls
     for cls in (
@@ -99,7 +99,15 @@ def _encode(value: Any, path: str, tensors: dict[str, Array]) -> Any:
     raise TypeError(f"Cannot save {path}: a model file cannot hold a {type(value).__name__}.")
 
 
-def _restore_estimator(node: dict[str, Any], decode: Callable[[Any], Any]) -> Estimator:
+def _migrate(model: Estimator, version: int) -> None:
+    """Brings the state of a model from an earlier format up to date."""
+    if version < 2 and isinstance(model, AnomalyDetector):
+        model._column_weights_ = np.ones(model._usual_errors_.shape)
+
+
+def _restore_estimator(
+    node: dict[str, Any], decode: Callable[[Any], Any], version: int
+) -> Estimator:
     cls = _ESTIMATORS[node["type"]]
     if {name for name, *_ in declared(cls)} != set(node["parameters"]):
         raise ValueError(f"its parameters are not those of {cls.__name__}")
@@ -113,6 +121,7 @@ def _restore_estimator(node: dict[str, Any], decode: Callable[[Any], Any]) -> Es
     if node["output"] is not None:
         model.set_output(transform=node["output"])
     if node["state"]:
+        _migrate(model, version)
         shapes = model._expected_shapes()
         shapes["feature_names_in_"] = vars(model).get("feature_names_in_"), (model.n_features_in_,)
         for name, (array, shape) in shapes.items():
@@ -121,9 +130,9 @@ def _restore_estimator(node: dict[str, Any], decode: Callable[[Any], Any]) -> Es
     return model
 
 
-def _decode(node: Any, tensors: dict[str, Array]) -> Any:
+def _decode(node: Any, tensors: dict[str, Array], version: int) -> Any:
     def decode(item: Any) -> Any:
-        return _decode(item, tensors)
+        return _decode(item, tensors, version)
 
     if isinstance(node, list):
         return [decode(item) for item in node]
@@ -145,7 +154,7 @@ def _decode(node: Any, tensors: dict[str, Array]) -> Any:
     if kind in ("tuple", "dict"):
         return (tuple if kind == "tuple" else dict)(decode(node["items"]))
     if kind in _ESTIMATORS:
-        return _restore_estimator(node, decode)
+        return _restore_estimator(node, decode, version)
     fields = {name: decode(item) for name, item in node["fields"].items()}
     if kind in ("RandomState", "Generator"):
         bits = _BIT_GENERATORS[fields["state"]["bit_generator"]]()
@@ -221,7 +230,7 @@ def load(path: str | os.PathLike[str]) -> Any:
             f"version {FORMAT_VERSION}. Upgrade eigencoder."
         )
     try:
-        model = _decode(json.loads(metadata["model"]), tensors)
+        model = _decode(json.loads(metadata["model"]), tensors, int(version))
         if not isinstance(model, Estimator):
             raise ValueError("it holds no estimator")
         if _checksum(metadata["model"], tensors) != metadata["crc32"]:

@@ -111,7 +111,7 @@ def _anomaly_scores(graph: _Graph, x: str, model: AnomalyDetector) -> str:
     for group, estimator in enumerate(model.estimators_):
         own = graph.run(residuals, estimator, slice(None), np.float64, whole=True)
         fitted = op("Where", op("Equal", groups, group), own, fitted)
-    errors = op("Pow", op("Sub", residuals, fitted), 2.0)
+    errors = op("Mul", op("Pow", op("Sub", residuals, fitted), 2.0), model._column_weights_)
     if model._gaps:
         counts = graph.row_sums(present)
         average = op("Div", graph.row_sums(op("Where", gaps, 0.0, errors)), op("Max", counts, 1.0))

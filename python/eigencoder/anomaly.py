@@ -44,7 +44,14 @@ _MOST_HELD_OUT = 20_000
 _STEPS = 300
 _BATCH = 64
 _BLOCK_ENTRIES = 2**17
+_WEIGHING_ROWS = 2000
+_USUAL_ERROR_FLOOR = 0.1  # of the columns' mean, so that no column's weight grows without bound
 LARGEST_INPUT = 1e15  # to a model, in the scaled space: its square still fits float32
+
+
+def _column_means(errors: Array) -> Array:
+    """Over the entries that are present; zero if there are none."""
+    return np.nansum(errors, axis=0) / np.maximum((~np.isnan(errors)).sum(axis=0), 1)
 
 
 @dataclass(eq=False, repr=False)
@@ -55,7 +62,8 @@ class AnomalyDetector(OutlierMixin, Estimator):
     ----------
     estimator : Autoencoder, DenoisingAutoencoder, PCA, LinearAutoencoder or None, default=None
         A clone is fitted. None finds the data's large groups and fits a small denoising
-        autoencoder to each.
+        autoencoder to each. On standardised columns, its errors then count for more in the
+        columns that it usually gets right.
     false_alarm_rate : float, default=0.05
         The share of normal rows to flag, set on rows held out of training. Outliers among those
         rows make it an upper bound; see :meth:`calibrate`.
@@ -132,17 +140,18 @@ class AnomalyDetector(OutlierMixin, Estimator):
         used = rows if self.estimator is not None else min(rows, held + _STEPS * _BATCH)
         chosen = rng.choice(rows, used, replace=False)
         training = np.sort(chosen[held:])
-        if self.estimator is None:
-            self._fit_groups(self._scaled_rows(X, training), rng)
-        else:
+        self._column_weights_ = ones
+        if self.estimator is not None:
             self._fit_estimator(X, training, rng)
+        else:
+            Z = self._scaled_rows(X, training)
+            self._fit_groups(Z, rng)
+            if self.scale == "feature":
+                self._weigh_columns(Z[:: -(-len(Z) // _WEIGHING_ROWS)])
 
         calibration = take_rows(X, np.sort(chosen[:held]))
-        errors = np.concatenate(
-            [to_host(self._errors(Z)) for Z in self._scaled_blocks(calibration)]
-        )
-        present = ~np.isnan(errors)
-        self._usual_errors_ = np.nansum(errors, axis=0) / np.maximum(present.sum(axis=0), 1)
+        errors = np.concatenate([self._errors(Z) for Z in self._scaled_blocks(calibration)])
+        self._usual_errors_ = _column_means(errors)
         self._blank_error_ = 2 * float(np.nansum(errors, axis=1).max()) + 1
         self._calibrate(calibration, warn=self.contamination is None)
         if self.contamination is not None:
@@ -173,7 +182,9 @@ class AnomalyDetector(OutlierMixin, Estimator):
 
     def _scaled_rows(self, X: Matrix, rows: Array) -> Array:
         require_memory(16.0 * len(rows) * X.shape[1], "The scaled training rows")
-        return (take_rows(X, rows) - self._scaling_.shift) * self._scaling_.factor
+        Z = np.subtract(take_rows(X, rows), self._scaling_.shift, order="C")
+        Z *= self._scaling_.factor
+        return Z
 
     def _fit_groups(self, Z: Array, rng: np.random.Generator) -> None:
         self._centres_, self._groups_ = find_groups(Z, rng)
@@ -187,7 +198,7 @@ class AnomalyDetector(OutlierMixin, Estimator):
             rows = residuals[self._groups_[labels] == group]
             rows = rows if len(rows) else residuals
             model = DenoisingAutoencoder(
-                (64, int(np.clip(cols // 2, 2, 16))),
+                (32, int(np.clip(cols // 2, 2, 16))),
                 activation="tanh",
                 code_activation="tanh",
                 noise="gaussian",
@@ -205,6 +216,12 @@ class AnomalyDetector(OutlierMixin, Estimator):
                 verbose=self.verbose,
             )
             self.estimators_.append(model.fit(rows))
+
+    def _weigh_columns(self, Z: Array) -> None:
+        """From training rows, which leaves the calibration rows as fresh as any others."""
+        usual = _column_means(self._errors(Z))
+        if usual.any():
+            self._column_weights_ = 1 / (usual / usual.mean() + _USUAL_ERROR_FLOOR)
 
     def _fit_estimator(self, X: Matrix, rows: Array, rng: np.random.Generator) -> None:
         model = clone(self.estimator)
@@ -236,23 +253,31 @@ class AnomalyDetector(OutlierMixin, Estimator):
         for start in range(0, X.shape[0], step):
             block = X[start : start + step]
             block = block.toarray() if scipy.sparse.issparse(block) else block
-            if xp.isinf(block).any() if self._gaps else not xp.isfinite(block).all():
-                self._refuse(X, self._gaps)
+            Z = block.astype(np.float64, order="C")
             with np.errstate(over="ignore"):
-                scaled = (block - shift) * factor
-            yield scaled.clip(-LARGEST_INPUT, LARGEST_INPUT)
+                Z -= shift
+                Z *= factor
+            if not (Z.min() > -LARGEST_INPUT and Z.max() < LARGEST_INPUT):
+                if xp.isinf(block).any() if self._gaps else not xp.isfinite(block).all():
+                    self._refuse(X, self._gaps)
+                Z = Z.clip(-LARGEST_INPUT, LARGEST_INPUT)
+            yield Z
 
     def _errors(self, Z: Matrix) -> Matrix:
-        """Each entry's squared error; NaN in the gaps."""
+        """Turns Z into each entry's weighted squared error. Gaps stay NaN."""
         centres = beside(Z, self._centres_)
-        labels = nearest(Z, centres)
-        residuals = Z - centres[labels]
-        groups = beside(Z, self._groups_)[labels]
-        for group, model in enumerate(self.estimators_):
-            rows = slice(None) if len(self.estimators_) == 1 else groups == group
-            if len(own := residuals[rows]):
-                residuals[rows] = own - self._with_own_backend(model).reconstruct(own)
-        return residuals * residuals
+        labels = nearest(Z, centres) if len(centres) > 1 else 0
+        Z -= centres[labels]
+        if len(self.estimators_) == 1:
+            Z -= self._with_own_backend(self.estimators_[0]).reconstruct(Z)
+        else:
+            groups = beside(Z, self._groups_)[labels]
+            for group, model in enumerate(self.estimators_):
+                if len(own := Z[groups == group]):
+                    Z[groups == group] = own - self._with_own_backend(model).reconstruct(own)
+        Z *= Z
+        Z *= beside(Z, self._column_weights_)
+        return Z
 
     def _with_own_backend(self, model: Any) -> Any:
         """The detector's settings rule, also when they are changed after ``fit``."""
@@ -266,7 +291,7 @@ class AnomalyDetector(OutlierMixin, Estimator):
         if not self._gaps:
             return errors
         xp = namespace_of(Z)
-        gaps = xp.isnan(Z)
+        gaps = xp.isnan(errors)
         present = (~gaps).sum(axis=1, keepdims=True)
         average = xp.where(gaps, 0, errors).sum(axis=1, keepdims=True) / xp.maximum(present, 1)
         average = xp.where(present > 0, average, self._blank_error_ / Z.shape[1])
@@ -281,7 +306,7 @@ class AnomalyDetector(OutlierMixin, Estimator):
 
     def _expected_shapes(self) -> Shapes:
         cols, centres = self.n_features_in_, len(self._groups_)
-        per_column = enumerate((*self._scaling_, self._usual_errors_))
+        per_column = enumerate((*self._scaling_, self._usual_errors_, self._column_weights_))
         shapes: Shapes = {f"column statistic {i}": (a, (cols,)) for i, a in per_column}
         shapes["centres"] = self._centres_, (centres, cols)
         shapes["groups"] = np.unique(self._groups_), (len(self.estimators_),)
@@ -290,7 +315,7 @@ class AnomalyDetector(OutlierMixin, Estimator):
 
     @row_wise
     def score_samples(self, X: Any) -> Matrix:
-        """Minus each row's squared reconstruction error. Higher is more typical."""
+        """Minus each row's sum of weighted squared errors. Higher is more typical."""
         return self._scores(self._input(X))
 
     @row_wise
