@@ -71,9 +71,10 @@ set(avx512_bf16_flags ${avx512_flags} -mavx512bf16 -mavx512vnni)
 foreach(isa IN LISTS EIGENCODER_ISAS)
   pybind11_add_module(_core_${isa}
     cpp/bindings/core.cpp
+    cpp/kernels/gather.cpp
     cpp/kernels/machine.cpp
     cpp/kernels/product.cpp
-    cpp/kernels/transfer.cpp
+    cpp/kernels/unpack.cpp
     cpp/linear/byte_scatter.cpp
     cpp/linear/columns.cpp
     cpp/linear/decompositions.cpp

@@ -214,3 +214,45 @@ def test_labels_keep_their_type(labels):
     model = small(ec.DeepClassifier).fit(X, pd.Series(y))
     assert_array_equal(model.classes_, np.unique(y))
     assert set(model.predict(X).tolist()) <= set(y.tolist())
+
+
+@pytest.mark.parametrize("container", [scipy.sparse.csr_array, scipy.sparse.csr_matrix])
+@pytest.mark.parametrize("cls", ESTIMATORS)
+def test_sparse_rows_with_a_timestamp_match_dense_ones(cls, backend, container, rng):
+    X = rng.normal(size=(150, 40)) * (rng.random((150, 40)) < 0.1)
+    X[:, 7] = 1.7e9 + rng.normal(size=150)
+    model = small(cls, backend=backend).fit(container(X), np.arange(150) % 2)
+    assert_same_outputs(outputs(model, container(X)), outputs(model, X), 1e-5)
+    if backend == "cpp" and hasattr(model, "transform"):
+        # Rows that lack the timestamp must not cost the others their digits.
+        X[1:, 7] = 0
+        assert_allclose(model.transform(container(X))[0], model.transform(X[:1])[0], atol=1e-5)
+
+
+def test_sparse_gaps_and_bad_values(backend, rng):
+    X = rng.normal(size=(100, 30)) * (rng.random((100, 30)) < 0.2)
+    strict = small(ec.Autoencoder, backend=backend).fit(X), ec.PCA(2, backend=backend).fit(X)
+    X[rng.integers(100, size=20), 4] = np.nan
+    model = small(ec.Autoencoder, missing="ignore", backend=backend).fit(X)
+    assert_same_outputs(outputs(model, scipy.sparse.csr_array(X)), outputs(model, X), 1e-5)
+    for model in strict:
+        with pytest.raises(ValueError, match="NaN in column 4"):
+            model.transform(scipy.sparse.csr_array(X))
+
+
+def test_unsorted_and_repeated_sparse_entries_are_summed():
+    X = table()[0]
+    parts = np.array([1.0, 2, 3, 4]), np.int32([5, 0, 2, 2]), np.int32([0, 2, 2, 4])
+    rows, model = scipy.sparse.csr_array(parts, shape=(3, 7)), ec.PCA(3).fit(X)
+    assert_allclose(model.transform(rows), model.transform(rows.toarray()))
+    assert_array_equal(rows.indices, [5, 0, 2, 2])
+
+
+@pytest.mark.parametrize("cls", [ec.Autoencoder, ec.DenoisingAutoencoder])
+@pytest.mark.parametrize(("value", "word"), [(np.nan, "NaN"), (np.inf, "infinity")])
+def test_score_names_a_bad_value(cls, backend, value, word):
+    X = table()[0]
+    model = small(cls, backend=backend).fit(X)
+    X[5, 2] = value
+    with pytest.raises(ValueError, match=f"{word} in column 2"):
+        model.score(X)

@@ -147,7 +147,8 @@ def test_repeated_use_leaks_nothing_and_idle_workers_sleep():
 
 MATRIX, VECTOR = np.ones((4, 4)), np.ones(4)
 CSR = np.ones(2), np.int32([0, 3]), np.int64([0, 1, 2, 2, 2]), 4
-OPERAND = [MATRIX], VECTOR, VECTOR, VECTOR, False, True
+SCALING = VECTOR, VECTOR
+OPERAND = [MATRIX], SCALING, VECTOR, False, True
 NETWORK = [MATRIX], [VECTOR, VECTOR], ((0, 0, False, 1, 0.1), (0, 1, True, 0, 0.0))
 SETTINGS = {
     "single": True,
@@ -165,18 +166,20 @@ SETTINGS = {
     "seed": 0,
     "bfloat16": True,
 }
-TABLE = [MATRIX], VECTOR, VECTOR
+TABLE = [MATRIX], SCALING
 
 
 def train(network, settings, *arguments):
-    trainer = core.trainer(*network, settings)
+    trainer = core.trainer(network, settings)
     trainer.train(*arguments)
-    trainer.set_moments(trainer.gradients(*arguments[:5], 1)[1], trainer.read(2))
+    trainer.set_moments(trainer.gradients(*arguments[:4], 1)[1], trainer.read(2))
 
 
 VALID_CALLS = [
-    (core.predict, (*NETWORK, [MATRIX, CSR], VECTOR, VECTOR, True, False, VECTOR, VECTOR, True, 2)),
-    (core.row_losses, (*NETWORK, *TABLE, False, True, TABLE, 1, VECTOR, 2)),
+    (core.predict, (NETWORK, [MATRIX, CSR], SCALING, True, False, SCALING, True, 2)),
+    (core.predict, (NETWORK, [CSR], SCALING, False, True, SCALING, True, 2)),
+    (core.is_canonical, (CSR,)),
+    (core.row_losses, (NETWORK, *TABLE, False, True, TABLE, 1, VECTOR, 2)),
     (train, (NETWORK, SETTINGS, *TABLE, TABLE, VECTOR, np.arange(4), np.ones(2), 0, 2)),
     (core.column_sums, (OPERAND, VECTOR, 2)),
     *(

@@ -23,27 +23,29 @@ Dtype dtype_of(const py::array& array) {
 }
 
 std::optional<SparseView> checked_sparse_view(py::handle csr) {
-  require(py::isinstance<py::tuple>(csr) && py::len(csr) == 4, "expected four parts of a matrix");
-  const auto parts = py::reinterpret_borrow<py::tuple>(csr);
+  const auto parts = fields_of<4>(csr);
   const auto values = vector_view<double>(parts[0]);
   const auto columns = vector_view<std::int32_t>(parts[1]);
   const auto starts = vector_view<std::int64_t>(parts[2]);
+  const auto width = parts[3].cast<std::int32_t>();
   const SparseView view{values.data(), columns.data(), starts.data(), std::ssize(starts) - 1,
-                        parts[3].cast<std::int32_t>()};
+                        width};
   if (view.rows <= 0 || view.cols <= 0 || values.size() != columns.size() || starts[0] != 0 ||
       !std::ranges::is_sorted(starts) || starts.back() != std::ssize(values)) {
     return std::nullopt;
   }
-  int faults = 0;
-  for (Index row = 0; row < view.rows; ++row) {
-    if (starts[row] == starts[row + 1]) continue;
-    for (Index i = starts[row] + 1; i < starts[row + 1]; ++i) {
-      faults |= static_cast<int>(columns[i - 1] >= columns[i]);
-    }
-    faults |=
-        static_cast<int>(columns[starts[row]] < 0 || columns[starts[row + 1] - 1] >= view.cols);
+  // Columns may fail to rise only where a row starts. Counting needs no branch per row.
+  Index outside = 0;
+  for (const std::int32_t column : columns) {
+    outside += static_cast<Index>(column < 0) | static_cast<Index>(column >= width);
   }
-  return faults == 0 ? std::optional(view) : std::nullopt;
+  const auto falls_at = [&](Index i) { return static_cast<Index>(columns[i - 1] >= columns[i]); };
+  Index falls = 0;
+  for (Index i = 1; i < view.entries(); ++i) falls += falls_at(i);
+  for (Index row = 1; row < view.rows; ++row) {
+    if (starts[row] > 0 && starts[row] < starts[row + 1]) falls -= falls_at(starts[row]);
+  }
+  return outside == 0 && falls == 0 ? std::optional(view) : std::nullopt;
 }
 
 }  // namespace
@@ -84,12 +86,13 @@ const double* optional_vector(py::handle object, Index size) {
   return vector.data();
 }
 
-Scaling scaling_view(py::handle shift, py::handle factor, Index cols) {
+Scaling scaling_view(py::handle scaling, Index cols) {
+  const auto [shift, factor] = fields_of<2>(scaling);
   require(!shift.is_none() || factor.is_none(), "a factor needs a shift");
   return {optional_vector(shift, cols), optional_vector(factor, cols)};
 }
 
-Table table_view(py::handle parts, py::handle shift, py::handle factor) {
+Table table_view(py::handle parts, py::handle scaling) {
   Table table;
   const auto add = [&](const auto& part) {
     require(table.parts.empty() || part.cols == table.cols, "the parts' columns do not match");
@@ -105,7 +108,7 @@ Table table_view(py::handle parts, py::handle shift, py::handle factor) {
   } else {
     add(dense_view(parts));
   }
-  table.scaling = scaling_view(shift, factor, table.cols);
+  table.scaling = scaling_view(scaling, table.cols);
   return table;
 }
 

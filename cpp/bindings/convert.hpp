@@ -4,6 +4,7 @@
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 
+#include <array>
 #include <span>
 #include <string>
 
@@ -30,10 +31,20 @@ SparseView sparse_view(py::handle csr);
 // Whether a matrix in that form has ascending, distinct columns within its bounds in every row.
 bool is_canonical(py::handle csr);
 
-// One matrix, or a list of dense and sparse ones.
-Table table_view(py::handle parts, py::handle shift, py::handle factor);
+// `parts` is one matrix, or a list of dense and sparse ones.
+Table table_view(py::handle parts, py::handle scaling);
 
-Scaling scaling_view(py::handle shift, py::handle factor, Index cols);
+// (shift, factor)
+Scaling scaling_view(py::handle scaling, Index cols);
+
+template <std::size_t Count>
+std::array<py::handle, Count> fields_of(py::handle tuple) {
+  require(py::isinstance<py::tuple>(tuple) && PyTuple_GET_SIZE(tuple.ptr()) == Count,
+          "expected a tuple of another length");
+  std::array<py::handle, Count> fields;
+  for (std::size_t i = 0; i < Count; ++i) fields[i] = PyTuple_GET_ITEM(tuple.ptr(), i);
+  return fields;
+}
 
 template <class T>
 std::span<const T> vector_view(py::handle object) {

@@ -7,12 +7,11 @@
 namespace eigencoder::bindings {
 namespace {
 
-// (parts, shift, factor, weights, transposed, single precision)
-Operand operand_view(const py::tuple& fields) {
-  require(fields.size() == 6, "an operand has six fields");
-  const Table table = table_view(fields[0], fields[1], fields[2]);
-  return {table, optional_vector(fields[3], table.rows), fields[4].cast<bool>(),
-          float_type(fields[5].cast<bool>())};
+Operand operand_view(py::handle operand) {
+  const auto [parts, scaling, weights, transposed, single] = fields_of<5>(operand);
+  const Table table = table_view(parts, scaling);
+  return {table, optional_vector(weights, table.rows), transposed.cast<bool>(),
+          float_type(single.cast<bool>())};
 }
 
 DenseView right_factor(py::handle array, Index rows) {

@@ -8,9 +8,16 @@
 namespace eigencoder::bindings {
 namespace {
 
-// Each layer is (weights, bias, transposed, activation, dropout); see struct Layer. The weights
-// are numbered within `coefs` and the bias within `intercepts`.
-Network network_view(const py::list& coefs, const py::list& intercepts, const py::tuple& layers) {
+// A layer's weights are numbered within `coefs`, and its bias within `intercepts`.
+Network network_view(py::handle description) {
+  const auto fields = fields_of<3>(description);
+  // Only these types keep their items alive for the views.
+  require(py::isinstance<py::list>(fields[0]) && py::isinstance<py::list>(fields[1]) &&
+              py::isinstance<py::tuple>(fields[2]),
+          "coefs_ and intercepts_ must be lists, and the layers a tuple");
+  const auto coefs = py::reinterpret_borrow<py::list>(fields[0]);
+  const auto intercepts = py::reinterpret_borrow<py::list>(fields[1]);
+  const auto layers = py::reinterpret_borrow<py::tuple>(fields[2]);
   Network network;
   network.parameters.reserve(coefs.size() + intercepts.size());
   network.layers.reserve(layers.size());
@@ -18,10 +25,9 @@ Network network_view(const py::list& coefs, const py::list& intercepts, const py
   for (const py::handle bias : intercepts) network.parameters.push_back(dense_view(bias));
   const auto first_bias = static_cast<Index>(coefs.size());
   for (const py::handle item : layers) {
-    require(py::isinstance<py::tuple>(item) && py::len(item) == 5, "a layer has five fields");
-    const auto field = [&](int i) { return py::handle(PyTuple_GET_ITEM(item.ptr(), i)); };
-    Layer layer{field(0).cast<Index>(), field(1).cast<Index>(), field(2).cast<bool>(),
-                enum_value(field(3), Activation::softmax), field(4).cast<double>()};
+    const auto field = fields_of<5>(item);
+    Layer layer{field[0].cast<Index>(), field[1].cast<Index>(), field[2].cast<bool>(),
+                enum_value(field[3], Activation::softmax), field[4].cast<double>()};
     require(layer.weights >= 0 && layer.weights < first_bias &&
                 layer.bias < static_cast<Index>(intercepts.size()),
             "coefs_ or intercepts_ has too few entries for the network");
@@ -40,22 +46,19 @@ Network network_view(const py::list& coefs, const py::list& intercepts, const py
   return network;
 }
 
-Query query_view(const py::list& coefs, const py::list& intercepts, const py::tuple& layers,
-                 py::handle parts, py::handle shift, py::handle factor, bool single, bool gaps) {
-  Query query{network_view(coefs, intercepts, layers), table_view(parts, shift, factor),
-              float_type(single), gaps};
+Query query_view(py::handle network, py::handle parts, py::handle scaling, bool single, bool gaps) {
+  Query query{network_view(network), table_view(parts, scaling), float_type(single), gaps};
   require(query.inputs.cols == query.network.inputs(), "the input does not fit the first layer");
   return query;
 }
 
-// None, or (parts, shift, factor).
+// None, or (parts, scaling).
 Table targets_view(py::handle targets, const Table& inputs, Loss loss, Index outputs,
                    Index default_cols) {
   Table table;
   if (!targets.is_none()) {
-    require(py::isinstance<py::tuple>(targets) && py::len(targets) == 3, "malformed targets");
-    const auto fields = py::reinterpret_borrow<py::tuple>(targets);
-    table = table_view(fields[0], fields[1], fields[2]);
+    const auto [parts, scaling] = fields_of<2>(targets);
+    table = table_view(parts, scaling);
     require(table.rows == inputs.rows, "inputs and targets differ in their number of rows");
   }
   require((targets.is_none() ? default_cols : table.cols) ==
@@ -64,23 +67,20 @@ Table targets_view(py::handle targets, const Table& inputs, Loss loss, Index out
   return table;
 }
 
-py::object predict_rows(const py::list& coefs, const py::list& intercepts, const py::tuple& layers,
-                        py::handle parts, py::handle shift, py::handle factor, bool single,
-                        bool gaps, py::handle output_shift, py::handle output_factor,
-                        bool single_output, int threads) {
-  const Query query = query_view(coefs, intercepts, layers, parts, shift, factor, single, gaps);
-  const Scaling undo = scaling_view(output_shift, output_factor, query.network.outputs());
+py::object predict_rows(py::handle network, py::handle parts, py::handle scaling, bool single,
+                        bool gaps, py::handle output_scaling, bool single_output, int threads) {
+  const Query query = query_view(network, parts, scaling, single, gaps);
+  const Scaling undo = scaling_view(output_scaling, query.network.outputs());
   const Result result(query.inputs.rows, query.network.outputs(), float_type(single_output));
   const bool finite = compute(
       threads, [&](Resources resources) { return predict(query, undo, result.output, resources); });
   return finite ? py::object(result.array) : py::none();
 }
 
-py::object loss_of_rows(const py::list& coefs, const py::list& intercepts, const py::tuple& layers,
-                        py::handle parts, py::handle shift, py::handle factor, bool single,
+py::object loss_of_rows(py::handle network, py::handle parts, py::handle scaling, bool single,
                         bool gaps, py::handle targets, py::handle loss_code,
                         py::handle column_weights, int threads) {
-  const Query query = query_view(coefs, intercepts, layers, parts, shift, factor, single, gaps);
+  const Query query = query_view(network, parts, scaling, single, gaps);
   const Loss loss = enum_value(loss_code, Loss::class_entropy);
   const Index outputs = query.network.outputs();
   const Table expected = targets_view(targets, query.inputs, loss, outputs, query.inputs.cols);
@@ -131,17 +131,16 @@ TrainingSettings settings_view(const py::dict& values, const Network& network) {
 
 class BoundTrainer {
  public:
-  BoundTrainer(const py::list& coefs, const py::list& intercepts, const py::tuple& layers,
-               const py::dict& settings)
-      : shapes_(network_view(coefs, intercepts, layers)),
+  BoundTrainer(py::handle network, const py::dict& settings)
+      : shapes_(network_view(network)),
         settings_(settings_view(settings, shapes_)),
         trainer_(Trainer::create(shapes_, settings_)) {}
 
-  double train(py::handle parts, py::handle shift, py::handle factor, py::handle targets,
-               py::handle weights, py::handle order_array, py::handle rate_array,
-               std::int64_t steps_taken, int threads) {
+  double train(py::handle parts, py::handle scaling, py::handle targets, py::handle weights,
+               py::handle order_array, py::handle rate_array, std::int64_t steps_taken,
+               int threads) {
     const auto lock = claim();
-    const Examples examples = examples_view(parts, shift, factor, targets, weights);
+    const Examples examples = examples_view(parts, scaling, targets, weights);
     const auto order = vector_view<std::int64_t>(order_array);
     const auto rates = vector_view<double>(rate_array);
     require(std::ranges::all_of(order, [&](Index i) { return i >= 0 && i < examples.inputs.rows; }),
@@ -155,10 +154,10 @@ class BoundTrainer {
     });
   }
 
-  py::tuple gradients(py::handle parts, py::handle shift, py::handle factor, py::handle targets,
-                      py::handle weights, int threads) {
+  py::tuple gradients(py::handle parts, py::handle scaling, py::handle targets, py::handle weights,
+                      int threads) {
     const auto lock = claim();
-    const Examples examples = examples_view(parts, shift, factor, targets, weights);
+    const Examples examples = examples_view(parts, scaling, targets, weights);
     py::list arrays;
     const std::vector<Output> outputs = allocate(arrays);
     const double loss = compute(threads, [&](Resources resources) {
@@ -199,9 +198,9 @@ class BoundTrainer {
     return lock;
   }
 
-  Examples examples_view(py::handle parts, py::handle shift, py::handle factor, py::handle targets,
+  Examples examples_view(py::handle parts, py::handle scaling, py::handle targets,
                          py::handle weights) const {
-    const Table inputs = table_view(parts, shift, factor);
+    const Table inputs = table_view(parts, scaling);
     require(inputs.cols == shapes_.inputs(), "the input does not fit the first layer");
     const Index clean_cols = shapes_.weights_of(shapes_.layers[settings_.frozen_layers]).rows;
     return {inputs, targets_view(targets, inputs, settings_.loss, shapes_.outputs(), clean_cols),
@@ -238,9 +237,8 @@ void bind_network(py::module_& module) {
       .def("gradients", &BoundTrainer::gradients)
       .def("read", &BoundTrainer::read)
       .def("set_moments", &BoundTrainer::set_moments);
-  module.def("trainer", [](const py::list& coefs, const py::list& intercepts,
-                           const py::tuple& layers, const py::dict& settings) {
-    return std::make_unique<BoundTrainer>(coefs, intercepts, layers, settings);
+  module.def("trainer", [](py::handle network, const py::dict& settings) {
+    return std::make_unique<BoundTrainer>(network, settings);
   });
 }
 

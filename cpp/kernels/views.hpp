@@ -44,6 +44,8 @@ struct SparseView {
   const std::int64_t* row_starts = nullptr;
   Index rows = 0;
   Index cols = 0;
+
+  [[nodiscard]] Index entries() const { return row_starts[rows]; }
 };
 
 // Entry x of column j stands for (x - shift[j]) * factor[j]. The factor, or both, may be null.

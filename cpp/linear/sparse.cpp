@@ -1,16 +1,16 @@
 #include "linear/sparse.hpp"
 
+#include "kernels/right_factor.hpp"
 #include "kernels/sparse_product.hpp"
-#include "kernels/transfer.hpp"
 
 namespace eigencoder {
 
 void sparse_product(const SparseView& matrix, const DenseView& vectors, const Output& output,
                     Resources resources) {
   constexpr Index kStep = 64;
-  const PanelMatrix<double> right = pack<double>(vectors);
-  const Index work = 8 * matrix.row_starts[matrix.rows] * vectors.cols;
+  const Index work = 8 * matrix.entries() * vectors.cols;
   Team team(resources_for(work, resources));
+  const RightFactor<double> right(vectors, matrix.entries() / matrix.cols, team);
   std::vector<PanelMatrix<double>> blocks(team.size());
   team.run(ceil_div(matrix.rows, kStep), work, [&](Index task, int thread) {
     PanelMatrix<double>& block = blocks[thread];
@@ -18,9 +18,9 @@ void sparse_product(const SparseView& matrix, const DenseView& vectors, const Ou
     const Range rows = nth_block(task, kStep, matrix.rows);
     const SparseRows<double> left{matrix.values, matrix.columns, matrix.row_starts + rows.begin,
                                   rows.size()};
-    for (Index panel = 0; panel < right.panels(); ++panel) {
-      const Range cols = right.panel_cols(panel);
-      multiply_sparse<double>(left, {right.at(0, cols.begin)}, cols.size(),
+    for (Index panel = 0; panel < block.panels(); ++panel) {
+      const Range cols = block.panel_cols(panel);
+      multiply_sparse<double>(left, right.strip(cols.begin), cols.size(),
                               {block.at(0, cols.begin)});
     }
     unpack(block, output, rows);

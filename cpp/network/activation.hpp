@@ -90,4 +90,30 @@ Normaliser<T> softmax_row(PanelMatrix<T>& z, Index row) {
   return {shift, total};
 }
 
+// The same for the first `rows` rows. Short ones are transposed, so that each lane takes a row.
+template <class T>
+void softmax_rows(PanelMatrix<T>& z, Index rows) {
+  constexpr Index kWidth = kPanelWidth<T>;
+  const Index cols = z.cols();
+  if (cols > kWidth) {
+    for (Index row = 0; row < rows; ++row) softmax_row(z, row);
+    return;
+  }
+  Square<T> square;
+  const auto logits = [&](Index col) { return square.data() + col * kWidth; };
+  for (Index row = 0; row < rows; row += kLanes<T>) {
+    transpose_strip(z.at(row, 0), kLanes<T>, cols, square.data());
+    Vec<T> top = Vec<T>::load(logits(0));
+    for (Index col = 1; col < cols; ++col) top = max(top, Vec<T>::load(logits(col)));
+    Vec<T> total = T{0};
+    for (Index col = 0; col < cols; ++col) {
+      const Vec<T> odds = exp(Vec<T>::load(logits(col)) - top);
+      odds.store(logits(col));
+      total = total + odds;
+    }
+    for (Index col = 0; col < cols; ++col) (Vec<T>::load(logits(col)) / total).store(logits(col));
+    transpose_strip(square.data(), cols, kLanes<T>, z.at(row, 0));
+  }
+}
+
 }  // namespace eigencoder

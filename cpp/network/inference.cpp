@@ -4,8 +4,7 @@
 #include <optional>
 #include <utility>
 
-#include "kernels/product.hpp"
-#include "kernels/transfer.hpp"
+#include "kernels/right_factor.hpp"
 #include "network/loss.hpp"
 #include "network/noise.hpp"
 #include "network/sparse_input.hpp"
@@ -13,42 +12,9 @@
 namespace eigencoder {
 namespace {
 
-// A layer's weights as the right operand. Packing them would cost more than a product that uses
-// each only a few times, so then the columns that fill whole vectors are read where they lie.
-template <class T>
-class Weights {
- public:
-  Weights(const DenseView& matrix, Index uses, Team& team) : matrix_(matrix) {
-    if (has_plain_rows<T>(matrix) && uses <= 2 * kTileRows) {
-      in_place_ = matrix.cols % kLanes<T> == 0 ? matrix.cols
-                                               : matrix.cols / kPanelWidth<T> * kPanelWidth<T>;
-    }
-    if (in_place_ == matrix.cols) return;
-    packed_ = PanelMatrix<T>(matrix.rows, matrix.cols - in_place_, Contents::unset);
-    constexpr Index kStep = 96;
-    team.run(ceil_div(matrix.rows, kStep), matrix.rows * packed_.cols() * 8,
-             [&](Index task, int /*thread*/) {
-               const Range rows = nth_block(task, kStep, matrix.rows);
-               gather(matrix, rows, {in_place_, matrix.cols}, packed_, rows.begin);
-             });
-  }
-
-  [[nodiscard]] Index cols() const { return matrix_.cols; }
-
-  [[nodiscard]] Strip<const T> strip(Index col) const {
-    if (col >= in_place_) return {packed_.at(0, col - in_place_)};
-    return plain_rows<T>(matrix_, 0, col);
-  }
-
- private:
-  DenseView matrix_;
-  Index in_place_ = 0;
-  PanelMatrix<T> packed_;
-};
-
 template <class T>
 struct Stage {
-  Weights<T> weights;
+  RightFactor<T> weights;
   PanelMatrix<T> bias;
   Activation activation;
 };
@@ -125,9 +91,8 @@ class Pipeline {
     const SparseView* sparse = sole_sparse_part(inputs);
     stages_.reserve(network.layers.size());
     for (const Layer& layer : network.layers) {
-      const Index uses = sparse != nullptr && stages_.empty()
-                             ? sparse->row_starts[sparse->rows] / sparse->cols
-                             : inputs.rows;
+      const Index uses =
+          sparse != nullptr && stages_.empty() ? sparse->entries() / sparse->cols : inputs.rows;
       stages_.push_back(
           {{network.weights_of(layer), uses, team},
            layer.bias < 0 ? PanelMatrix<T>() : pack<T>(network.parameters[layer.bias]),
@@ -226,9 +191,7 @@ bool predict(const Query& query, Scaling undo, const Output& output, Resources r
     return run_blocks<T>(
         query, nullptr, resources,
         [&](PanelMatrix<T>& values, const PanelMatrix<T>& /*targets*/, Range block) {
-          for (Index row = 0; softmax && row < block.size(); ++row) {
-            softmax_row(values, row);
-          }
+          if (softmax) softmax_rows(values, block.size());
           unpack(values, output, block, undo);
         });
   });

@@ -214,12 +214,9 @@ class Subspace(Encoder):
     def _decoding_axes(self) -> Array:
         return self.components_
 
-    def _project(self, X: Matrix, axes: Array) -> Matrix:
-        network = Network([axes], [], ENCODE)
-        return self._forward(network, X, self._scaling_, X.dtype == FLOAT32, False)
-
     def _transform(self, X: Any) -> Matrix:
-        return self._project(self._input(X), self._encoding_axes())
+        X, network = self._input(X), Network([self._encoding_axes()], [], ENCODE)
+        return self._forward(network, X, self._scaling_, X.dtype == FLOAT32, False)
 
     @row_wise
     def inverse_transform(self, X: Any) -> Matrix:

@@ -1,12 +1,13 @@
 """Symmetric eigendecomposition."""
 
+import math
 from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
-from ._backends import beside, choose_backend, on_device
+from ._backends import beside, choose_backend, namespace_of, on_device
 from ._backends.spec import Array, Backend, Matrix, Operand
 from ._columns import ColumnStats
 from ._inputs import FLOAT32, as_matrix, result_type
@@ -16,16 +17,22 @@ from ._spectrum.scatter import Pairs
 
 __all__ = ["eigh"]
 
+_THREADS = NONE | integer(1)
+_LARGEST_COMPARED = 64
+
 
 def _require_symmetric(backend: Backend, A: Matrix) -> None:
-    """Compares A @ x with A.T @ x for one x, which is far cheaper than a transpose."""
-    probe = np.cos(np.arange(len(A), dtype=np.float64) ** 2 + 0.5)[:, None]
+    """For a large A, compares A @ x with A.T @ x for one x: far cheaper than a transpose."""
     m = Operand(A, single=A.dtype == FLOAT32)
-    forward, backward = backend.product(m, probe), backend.transposed_product(m, probe)
-    size = np.abs(forward).max()
-    if not np.isfinite(size):
+    forward, backward = A, A.T
+    if len(A) > _LARGEST_COMPARED:
+        probe = np.cos(np.arange(len(A), dtype=np.float64) ** 2 + 0.5)[:, None]
+        forward, backward = backend.product(m, probe), backend.transposed_product(m, probe)
+    xp = namespace_of(forward)
+    size = float(xp.abs(forward).max())
+    if not math.isfinite(size):
         ColumnStats.of(backend, A).refuse("A", None, False)
-    if np.abs(forward - backward).max() > (1e-3 if m.single else 1e-6) * size:
+    if float(xp.abs(forward - backward).max()) > (1e-3 if m.single else 1e-6) * size:
         raise ValueError("A is not symmetric. If that is only noise, pass (A + A.T) / 2.")
 
 
@@ -78,7 +85,7 @@ def eigh(
         raise ValueError(f"A must be square; got shape {A.shape}.")
     if not (k is None or (is_integer(k) and 1 <= k <= size)):
         raise ValueError(f"k must be None or an integer between 1 and {size}; got {k!r}.")
-    (NONE | integer(1)).check("n_threads", n_threads)
+    _THREADS.check("n_threads", n_threads)
     dtype = result_type(A)
     A = A.astype(dtype, copy=False)
     if A.flags.f_contiguous:

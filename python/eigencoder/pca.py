@@ -6,10 +6,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ._backends import beside, namespace_of
-from ._backends.spec import Array, Matrix
+from ._backends.spec import Array, Matrix, Network
 from ._base import Shapes, row_wise
 from ._inputs import FLOAT32
 from ._parameters import AUTO, FLAG, RANDOM_STATE, integer, number, one_of, parameter
+from ._spectrum.routes import ENCODE
 from ._subspace import Subspace
 
 __all__ = ["PCA", "LinearAutoencoder"]
@@ -162,19 +163,21 @@ class PCA(Subspace):
         X = self._input(X)
         along, across = self._density_variances()
         discarded = self.n_features_in_ - self.n_components_
-        codes = self._project(X, self.components_).astype(np.float64, copy=False)
+        single, encoder = X.dtype == FLOAT32, Network([self.components_], [], ENCODE)
+        codes = self._forward(encoder, X, self._scaling_, single, False)
+        codes = codes.astype(np.float64, copy=False)
         distances = (codes * codes * beside(X, 1 / along)).sum(axis=1)
         if discarded:
             errors = self._squared_errors(
-                self._autoencoder(), X, self._scaling_, X.dtype == FLOAT32, False, None
+                self._autoencoder(), X, self._scaling_, single, False, None
             )
             distances += errors.astype(np.float64) / across
         log_volume = np.log(2 * np.pi * along).sum() + discarded * np.log(2 * np.pi * across)
         if self._scaling_.factor is not None:
             log_volume -= 2 * np.log(self._scaling_.factor).sum()
-        lowest = float(np.finfo(np.float32).min) if X.dtype == FLOAT32 else -np.inf
+        lowest = float(np.finfo(np.float32).min) if single else -np.inf
         densities = namespace_of(X).maximum(-0.5 * (distances + float(log_volume)), lowest)
-        return densities.astype(np.float32) if X.dtype == FLOAT32 else densities
+        return densities.astype(np.float32) if single else densities
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean log-density of the rows."""

@@ -47,6 +47,8 @@ class CentredSparse:
 
     @staticmethod
     def _less_outer(product: Array, left: Array, right: Array, vectors: Array) -> Array:
+        if not (left.any() and right.any()):
+            return product
         # einsum, because BLAS would start threads that spin against the core's.
         product -= np.einsum("i,j->ij", left, np.einsum("i,ij->j", right, vectors))
         return product

@@ -47,8 +47,8 @@ def is_canonical(matrix: Matrix) -> bool:
     return matrix.indices.dtype == np.int32 and core.is_canonical(_part(matrix))
 
 
-def _table(table: Table) -> tuple[Any, Array | None, Array | None]:
-    return [_part(part) for part in table.parts], *table.scaling
+def _table(table: Table) -> tuple[Any, Affine]:
+    return [_part(part) for part in table.parts], table.scaling
 
 
 def _targets(examples: Examples) -> Any:
@@ -56,7 +56,7 @@ def _targets(examples: Examples) -> Any:
 
 
 def _operand(m: Operand) -> Any:
-    return [_part(m.matrix)], *m.scaling, m.weights, m.transposed, m.single
+    return [_part(m.matrix)], m.scaling, m.weights, m.transposed, m.single
 
 
 class CppTrainer:
@@ -68,7 +68,7 @@ class CppTrainer:
             "noise": NOISES.index(settings.noise),
             "optimizer": OPTIMIZERS.index(settings.optimizer),
         }
-        self._trainer = core.trainer(*network, settings._asdict() | codes)
+        self._trainer = core.trainer(network, settings._asdict() | codes)
         self._threads = threads
         if moments is not None:
             self._trainer.set_moments(*moments)
@@ -119,23 +119,9 @@ class CppBackend:
         undo: Affine,
         single_output: bool,
     ) -> Matrix | None:
-        coefs, intercepts, layers = network
         parts = X if type(X) is np.ndarray else [_part(X)]
         threads = 1 if X.shape[0] <= _FEW_ROWS else self._threads()
-        return core.predict(
-            coefs,
-            intercepts,
-            layers,
-            parts,
-            scaling[0],
-            scaling[1],
-            single,
-            gaps,
-            undo[0],
-            undo[1],
-            single_output,
-            threads,
-        )
+        return core.predict(network, parts, scaling, single, gaps, undo, single_output, threads)
 
     def row_losses(
         self,
@@ -148,7 +134,7 @@ class CppBackend:
     ) -> Matrix | None:
         threads = 1 if examples.inputs.rows <= _FEW_ROWS else self._threads()
         return core.row_losses(
-            *network,
+            network,
             *_table(examples.inputs),
             single,
             gaps,

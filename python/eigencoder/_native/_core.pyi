@@ -9,17 +9,18 @@ from numpy.typing import NDArray
 
 _Array: TypeAlias = NDArray[Any]
 _Layers: TypeAlias = tuple[tuple[int, int, bool, int, float], ...]
+_Network: TypeAlias = tuple[list[_Array], list[_Array], _Layers]
+_Scaling: TypeAlias = tuple[_Array | None, _Array | None]
 _Sparse: TypeAlias = tuple[_Array, _Array, _Array, int]
 _Parts: TypeAlias = _Array | list[_Array | _Sparse]
-_Table: TypeAlias = tuple[_Parts, _Array | None, _Array | None]
-_Operand: TypeAlias = tuple[_Parts, _Array | None, _Array | None, _Array | None, bool, bool]
+_Table: TypeAlias = tuple[_Parts, _Scaling]
+_Operand: TypeAlias = tuple[_Parts, _Scaling, _Array | None, bool, bool]
 
 class Trainer:
     def train(
         self,
         parts: _Parts,
-        shift: _Array | None,
-        factor: _Array | None,
+        scaling: _Scaling,
         targets: _Table | None,
         weights: _Array | None,
         order: _Array,
@@ -31,8 +32,7 @@ class Trainer:
     def gradients(
         self,
         parts: _Parts,
-        shift: _Array | None,
-        factor: _Array | None,
+        scaling: _Scaling,
         targets: _Table | None,
         weights: _Array | None,
         threads: int,
@@ -41,31 +41,22 @@ class Trainer:
     def read(self, slot: int, /) -> list[_Array]: ...
     def set_moments(self, velocity: list[_Array], energy: list[_Array], /) -> None: ...
 
-def trainer(
-    coefs: list[_Array], intercepts: list[_Array], layers: _Layers, settings: dict[str, Any], /
-) -> Trainer: ...
+def trainer(network: _Network, settings: dict[str, Any], /) -> Trainer: ...
 def predict(
-    coefs: list[_Array],
-    intercepts: list[_Array],
-    layers: _Layers,
+    network: _Network,
     parts: _Parts,
-    shift: _Array | None,
-    factor: _Array | None,
+    scaling: _Scaling,
     single: bool,
     gaps: bool,
-    output_shift: _Array | None,
-    output_factor: _Array | None,
+    output_scaling: _Scaling,
     single_output: bool,
     threads: int,
     /,
 ) -> _Array | None: ...
 def row_losses(
-    coefs: list[_Array],
-    intercepts: list[_Array],
-    layers: _Layers,
+    network: _Network,
     parts: _Parts,
-    shift: _Array | None,
-    factor: _Array | None,
+    scaling: _Scaling,
     single: bool,
     gaps: bool,
     targets: _Table | None,

@@ -3,6 +3,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "kernels/spans.hpp"
+
 namespace eigencoder {
 namespace {
 
@@ -12,28 +14,6 @@ Source read(const std::byte* address) {
   std::memcpy(&value, address, sizeof value);
   return value;
 }
-
-// Calls span(first, count) for pieces of [0, cols) that lie within one panel. Their sizes are
-// constants, so each piece compiles to straight vector code. The last ones may overlap.
-template <class T, class Span>
-[[gnu::always_inline]] inline void for_each_span(Index cols, const Span& span) {
-  constexpr Index kWidth = kPanelWidth<T>;
-  const Index whole = cols / kWidth * kWidth;
-  for (Index col = 0; col < whole; col += kWidth)
-    span(col, std::integral_constant<Index, kWidth>{});
-  const auto finish = [&](auto size) {
-    for (Index col = whole; col < cols; col += size) span(std::min(col, cols - size), size);
-  };
-  if (cols - whole >= 8) {
-    finish(std::integral_constant<Index, std::min<Index>(8, kWidth)>{});
-  } else if (cols - whole >= 4) {
-    finish(std::integral_constant<Index, 4>{});
-  } else {
-    finish(std::integral_constant<Index, 1>{});
-  }
-}
-
-constexpr Index kSlabCols = 1024;
 
 // Up to kSlabCols columns of some rows of a matrix, and their place in a panel matrix.
 template <class T>
@@ -247,31 +227,6 @@ void read_part(const SparseView& matrix, Index row_offset, RowSelection rows, Ra
   }
 }
 
-template <class Target, class T, class Convert>
-void write_rows(const PanelMatrix<T>& source, const Output& output, Range rows,
-                const Convert convert) {
-  const Index cols = output.cols;
-  const auto from = source.view();
-  Target* out = static_cast<Target*>(output.data) + rows.begin * cols;
-  if (cols < 4) {
-    for (Index col = 0; col < cols; ++col) {
-      for (Index i = 0; i < rows.size(); ++i) {
-        out[i * cols + col] = static_cast<Target>(convert(*from.at(i, col), col));
-      }
-    }
-    return;
-  }
-  for (Index i = 0; i < rows.size(); ++i, out += cols) {
-    for_each_span<T>(cols, [&](Index col, auto count) {
-      const T* values = from.at(i, col);
-#pragma omp simd
-      for (Index j = 0; j < count(); ++j) {
-        out[col + j] = static_cast<Target>(convert(values[j], col + j));
-      }
-    });
-  }
-}
-
 }  // namespace
 
 template <class T>
@@ -328,27 +283,9 @@ void gather(const DenseView& matrix, Range rows, Range cols, PanelMatrix<T>& tar
   read_part(matrix, 0, {rows}, cols, {}, target, first_row);
 }
 
-template <class T>
-void unpack(const PanelMatrix<T>& source, const Output& output, Range rows, Scaling undo) {
-  with_float_type(output.dtype, [&]<class Target>(Target /*type*/) {
-    const auto run = [&](const auto& convert) {
-      write_rows<Target>(source, output, rows, convert);
-    };
-    if (undo.factor != nullptr) {
-      run([undo](double x, Index j) { return x * undo.factor[j] + undo.shift[j]; });
-    } else if (undo.shift != nullptr) {
-      run([undo](double x, Index j) { return x + undo.shift[j]; });
-    } else {
-      run([](T x, Index /*j*/) { return x; });
-    }
-  });
-}
-
 template void gather(const Table&, RowSelection, Range, PanelMatrix<float>&, Index);
 template void gather(const Table&, RowSelection, Range, PanelMatrix<double>&, Index);
 template void gather(const DenseView&, Range, Range, PanelMatrix<float>&, Index);
 template void gather(const DenseView&, Range, Range, PanelMatrix<double>&, Index);
-template void unpack(const PanelMatrix<float>&, const Output&, Range, Scaling);
-template void unpack(const PanelMatrix<double>&, const Output&, Range, Scaling);
 
 }  // namespace eigencoder
