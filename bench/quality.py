@@ -76,17 +76,29 @@ def stacked_mnist(folder: Path | None, seed: int) -> Figures:
 @task
 def few_labels(folder: Path | None, seed: int) -> Figures:
     X, y, X_test, y_test = images("mnist", folder)
-    model = ec.DeepClassifier(
-        (400, 400),
-        pretrain_epochs=6,
-        epochs=20,
-        noise_level=0.6,
-        input_dropout=0.6,
-        dropout=0.3,
-        random_state=seed,
-    )
+    model = ec.DeepClassifier((400, 400), pretrain_epochs=6, epochs=25, random_state=seed)
     model.fit(X[:1000], y[:1000], X_unlabeled=X[1000:])
     return {"test error, %": 100 * (1 - model.score(X_test, y_test))}
+
+
+@task
+def self_training(folder: Path | None, seed: int) -> Figures:
+    wine, grades = wine_quality(folder)
+    problems = {
+        "USPS": (*images("usps", folder)[2:], 100),
+        "Fashion-MNIST": (*images("fashion", folder)[2:], 500),
+        "digits": (*datasets.load_digits(return_X_y=True), 60),
+        "breast cancer": (*datasets.load_breast_cancer(return_X_y=True), 30),
+        "wine quality": (wine, grades, 100),
+    }
+    figures = {}
+    for name, (X, y, labels) in problems.items():
+        few, rest, known, truth = train_test_split(X, y, train_size=labels, random_state=seed)
+        for on in (True, False):
+            model = ec.DeepClassifier(self_training=on, random_state=seed)
+            accuracy = model.fit(few, known, X_unlabeled=rest).score(rest, truth)
+            figures[f"{name}, {'on' if on else 'off'}, error %"] = 100 * (1 - accuracy)
+    return figures
 
 
 def squared_error_per_image(model: Any, folder: Path | None) -> Figures:
@@ -106,7 +118,7 @@ def deep_autoencoder(folder: Path | None, seed: int) -> Figures:
         (1000, 500, 250, 30),
         tied=True,
         loss="cross_entropy",
-        epochs=60,
+        epochs=95,
         learning_rate=2e-3,
         weight_decay=3e-4,
         random_state=seed,
@@ -114,31 +126,21 @@ def deep_autoencoder(folder: Path | None, seed: int) -> Figures:
     return squared_error_per_image(model, folder)
 
 
-def denoising(name: str, folder: Path | None, seed: int, epochs: int) -> Figures:
+def denoising(name: str, folder: Path | None, seed: int, width: int) -> Figures:
     X, _, clean, _ = (part / np.float32(255) for part in images(name, folder))
-    model = ec.DenoisingAutoencoder(
-        (2048,),
-        tied=True,
-        noise="gaussian",
-        noise_level=0.5,
-        output_activation="sigmoid",
-        epochs=epochs,
-        learning_rate=3e-3,
-        weight_decay=1e-4,
-        random_state=seed,
-    )
+    model = ec.DenoisingAutoencoder((width,), noise="gaussian", noise_level=0.5, random_state=seed)
     noisy = clean + 0.5 * np.random.default_rng(seed).standard_normal(clean.shape)
     return {"PSNR, dB": -10 * np.log10(np.mean((model.fit(X).denoise(noisy) - clean) ** 2))}
 
 
 @task
 def denoise_mnist(folder: Path | None, seed: int) -> Figures:
-    return denoising("mnist", folder, seed, 10)
+    return denoising("mnist", folder, seed, 2048)
 
 
 @task
 def denoise_fashion(folder: Path | None, seed: int) -> Figures:
-    return denoising("fashion", folder, seed, 10)
+    return denoising("fashion", folder, seed, 2048)
 
 
 def with_outliers(X: Any, y: Any, normal: list[int], seed: int) -> tuple[Any, Any]:

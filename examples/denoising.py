@@ -7,7 +7,7 @@ from eigencoder import DenoisingAutoencoder, plot
 
 X, _, X_test, _ = images("mnist")
 model = DenoisingAutoencoder(
-    (512,), noise="gaussian", noise_level=128, output_activation="sigmoid", epochs=8, random_state=0
+    (512,), noise="gaussian", noise_level=128, epochs=8, random_state=0
 ).fit(X)
 noisy = X_test + np.random.default_rng(0).normal(0, 128, X_test.shape)
 print(f"RMS error: 128 before, {np.std(model.denoise(noisy) - X_test):.0f} after")

@@ -62,6 +62,17 @@ def test_explain_names_the_column(rng):
     assert_allclose(parts.sum(axis=1), -model.score_samples(moved))
 
 
+def test_a_broken_rule_outweighs_unpredictable_columns(rng):
+    def rows(count):
+        return np.hstack([rng.normal(size=(count, 1)) * np.ones(6), rng.normal(size=(count, 30))])
+
+    broken = rows(300)
+    broken[:, 0] += 2 * rng.choice([-1, 1], 300)
+    model = ec.AnomalyDetector(random_state=0).fit(rows(3000))
+    scores = model.score_samples(np.vstack([rows(300), broken]))
+    assert roc_auc_score(np.arange(600) < 300, scores) > 0.8
+
+
 def test_gaps_do_not_make_a_row_typical(backend, rng):
     def holed(X, share):
         return np.where(rng.random(X.shape) < share, np.nan, X)

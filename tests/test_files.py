@@ -19,7 +19,8 @@ from sklearn.frozen import FrozenEstimator
 import eigencoder as ec
 from support import ESTIMATORS, NETWORKS, assert_same_outputs, outputs, small, table
 
-VERSION_1 = Path(__file__).parent / "fixtures" / "version-1"
+FIXTURES = Path(__file__).parent / "fixtures"
+VERSION_1 = FIXTURES / "version-1"
 
 
 def reloaded(model, folder):
@@ -77,11 +78,14 @@ def test_a_model_moves_between_backends(cls, backend, tmp_path):
     assert_same_outputs(outputs(loaded.set_params(backend="cpp"), X), outputs(model, X), 1e-5)
 
 
-@pytest.mark.parametrize("cls", ESTIMATORS)
-def test_version_1_files_open(cls):
+@pytest.mark.parametrize(
+    ("version", "cls"), [*((1, cls) for cls in ESTIMATORS), (2, ec.AnomalyDetector)]
+)
+def test_released_files_open_and_save_again(version, cls, tmp_path):
     """Never regenerate these files: they stand for those that users hold."""
-    recorded = json.loads((VERSION_1 / "outputs.json").read_text())
-    model = ec.load(VERSION_1 / f"{cls.__name__}.safetensors")
+    folder = FIXTURES / f"version-{version}"
+    recorded = json.loads((folder / "outputs.json").read_text())
+    model = reloaded(ec.load(folder / f"{cls.__name__}.safetensors"), tmp_path)
     X = np.array(recorded["X"])
     assert_same_outputs(outputs(model, X), recorded[cls.__name__], 1e-5)
     if hasattr(model, "partial_fit"):

@@ -93,6 +93,19 @@ def test_denoising_removes_noise(digits, rng, loss):
     assert paired.score(noisy, X_clean=X) > paired.score(noisy, X_clean=X[::-1])
 
 
+def test_default_denoiser_bounds_pixels_but_not_tables(digits, rng):
+    X = digits[0]
+    noisy = X + rng.normal(0, 5, X.shape)
+    model = ec.DenoisingAutoencoder(64, noise="gaussian", noise_level=5, epochs=40, random_state=0)
+    linear = clone(model).set_params(output_activation="identity")
+    cleaned = model.fit(X).denoise(noisy)
+    assert 0 <= cleaned.min() < cleaned.max() <= 16
+    assert np.std(cleaned - X) < 0.95 * np.std(linear.fit(X).denoise(noisy) - X)
+    rows = rng.normal(size=(500, 1)) * np.ones(40)
+    model.set_params(noise_level=0.1).fit(rows)
+    assert model.denoise(2 * rows).max() > 1.5 * rows.max()
+
+
 def test_tuning_the_noise_does_not_pick_the_least(digits):
     model = ec.DenoisingAutoencoder((64,), epochs=20, random_state=0)
     search = GridSearchCV(model, {"noise_level": [0.0, 0.3]}, cv=2).fit(digits[0])
@@ -120,6 +133,14 @@ def test_unlabelled_rows_help(rng):
     model.set_params(unlabeled_label=-1).fit(X, np.where(np.arange(len(y)) < 12, y, -1))
     assert_array_equal(model.classes_, [0, 1])
     assert model.score(X, y) > 0.94
+
+
+def test_self_training_keeps_unequal_classes_unequal(rng):
+    """Few labels say little about the shares, so they must not be forced on the other rows."""
+    y = np.concatenate([np.arange(20) % 2, rng.random(1000) < 0.15])
+    X = rng.normal(size=(len(y), 10)) + 2 * y[:, None]
+    model = ec.DeepClassifier((32,), random_state=0).fit(X[:20], y[:20], X_unlabeled=X[20:])
+    assert model.score(X, y) > 0.97
 
 
 def test_regressor_takes_nan_as_the_unlabelled_mark():

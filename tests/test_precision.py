@@ -34,7 +34,8 @@ def test_bfloat16_gradients_are_within_its_rounding(rows, cols, sizes, tied):
         gradients(precision="bfloat16"),
     )
     # A factor is rounded by up to 2^-8, and a gradient passes through up to eight products.
-    assert np.linalg.norm(rounded - exact) < 8 * 2**-8 * np.linalg.norm(exact)
+    # One that is smaller than the inputs has cancelled, and still has their rounding.
+    assert np.linalg.norm(rounded - exact) < 8 * 2**-8 * max(np.linalg.norm(exact), 1)
     assert np.array_equal(rounded, gradients()) != NATIVE
 
 

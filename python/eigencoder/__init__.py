@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from .pca import PCA, LinearAutoencoder
     from .supervised import DeepClassifier, DeepRegressor
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "PCA",
     "AnomalyDetector",

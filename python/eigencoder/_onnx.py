@@ -7,9 +7,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 from . import __version__
-from ._backends.spec import ACTIVATIONS, LEAKY_SLOPE, NO_BIAS, Affine, Network
+from ._backends.spec import ACTIVATIONS, ENCODE, LEAKY_SLOPE, NO_BIAS, Affine, Network
 from ._base import Estimator
-from ._spectrum.routes import ENCODE
 from ._subspace import Subspace
 from .anomaly import LARGEST_INPUT, AnomalyDetector
 from .autoencoder import Autoencoder

@@ -12,15 +12,13 @@ def _is_watched() -> bool:
 
 
 @contextmanager
-def progress(
-    verbose: bool | int | str, label: str, total: int, unit: str = "row"
-) -> Iterator[Advance]:
-    """Yields a function that takes the units just finished."""
+def progress(verbose: bool | int | str, label: str, total: int) -> Iterator[Advance]:
+    """Yields a function that takes the rows just finished."""
     automatic = verbose == "auto"
     if not (_is_watched() if automatic else verbose):
         yield lambda count: None
         return
     from tqdm.auto import tqdm
 
-    with tqdm(desc=label, total=total, unit=unit, unit_scale=True, delay=2 * automatic) as bar:
+    with tqdm(desc=label, total=total, unit="row", unit_scale=True, delay=2 * automatic) as bar:
         yield bar.update

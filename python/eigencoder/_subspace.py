@@ -8,13 +8,12 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
-from ._backends.spec import Affine, Array, Matrix, Network
+from ._backends.spec import DECODE, ENCODE, Affine, Array, Matrix, Network
 from ._base import Encoder, Shapes, row_wise, transaction
 from ._inputs import FLOAT32, as_weights, is_dask
 from ._parameters import ANYTHING, is_integer, number, parameter
 from ._spectrum import routes
 from ._spectrum.problem import Columns, NotFinite, Request, Spectrum
-from ._spectrum.routes import DECODE, ENCODE
 from ._spectrum.selection import by_evidence, by_variance_fraction
 from ._spectrum.summary import Summary, merge, summarize
 

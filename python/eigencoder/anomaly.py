@@ -182,7 +182,8 @@ class AnomalyDetector(OutlierMixin, Estimator):
 
     def _scaled_rows(self, X: Matrix, rows: Array) -> Array:
         require_memory(16.0 * len(rows) * X.shape[1], "The scaled training rows")
-        Z = np.subtract(take_rows(X, rows), self._scaling_.shift, order="C")
+        Z = take_rows(X, rows).astype(np.float64, order="C")
+        Z -= self._scaling_.shift
         Z *= self._scaling_.factor
         return Z
 

@@ -16,10 +16,13 @@ from ._network.base import ACTIVATION, RATE, NetworkEstimator
 from ._network.dataset import Source
 from ._network.initial import output_bias, start_from_pca
 from ._network.noise import noise_table
-from ._network.scaling import choose_space
+from ._network.scaling import choose_space, looks_like_ink
 from ._parameters import AUTO, FLAG, is_sequence, one_of, parameter
 
 __all__ = ["Autoencoder", "DenoisingAutoencoder"]
+
+# The loss sums over the pixels, so the penalty that balances it grows with them.
+_DECAY_PER_PIXEL = 5e-7
 
 
 @dataclass(eq=False, repr=False)
@@ -35,7 +38,8 @@ class Autoencoder(NetworkEstimator):
     code_activation : str, default="auto"
         "auto" is "identity", unless ``activation`` names every layer or there is only one.
     output_activation : str, default="auto"
-        "auto" is "sigmoid" for cross-entropy, otherwise "identity".
+        "auto" is "sigmoid" for cross-entropy and otherwise "identity", unless there is ``noise`` and
+        the data is pixels that lie mostly near their bounds, like ink on paper.
     loss : {"squared_error", "cross_entropy"}, default="squared_error"
     missing : {"error", "ignore"}, default="error"
         With "ignore", NaN marks a gap, which is left out of the loss and the scores.
@@ -96,7 +100,7 @@ class Autoencoder(NetworkEstimator):
         stats = self._require_finite(data.stats())
         if first:
             self._require_rows_to_scale(data.rows)
-            self._set_up(data, stats, self.init == "pca")
+            self._set_up(data, stats, self._output_activation(stats), self.init == "pca")
         elif self.loss == "cross_entropy":
             self._space_.require_probabilities(stats, slack=0.5)
         self._one_pass(data.scaled(self._space_.scaling))
@@ -119,14 +123,12 @@ class Autoencoder(NetworkEstimator):
         elif self.early_stopping:
             data, validation = data.split(self.validation_fraction, self._seed_, stratify=False)
 
-        pretraining = self._pretraining_epochs(data.rows)
-        from_pca = self.init == "pca" or (
-            self.init == "auto" and not pretraining and self._pca_helps(data.rows)
-        )
-        self._set_up(data, stats, from_pca)
+        output = self._output_activation(stats)
+        from_pca = self._starts_from_pca(output, data.rows)
+        self._set_up(data, stats, output, from_pca)
         scaling = self._space_.scaling
         data = data.scaled(scaling, scaling)
-        if pretraining:
+        if pretraining := self._pretraining_epochs(data.rows):
             self._pretrain(data.without_targets(), pretraining)
         start = self._network()
         self._fine_tune(data, validation and validation.scaled(scaling, scaling))
@@ -140,38 +142,58 @@ class Autoencoder(NetworkEstimator):
             raise ValueError(f"X_clean has shape {clean.shape}, but X has shape {X.shape}.")
         return clean
 
-    def _activations(self) -> list[str]:
+    def _hidden_activations(self) -> list[str]:
         """The encoder's, then the decoder's."""
-        encoder = super()._activations()
+        encoder = self._activations()
         if self.code_activation != "auto":
             encoder[-1] = self.code_activation
         elif len(encoder) > 1 and not is_sequence(self.activation):
             encoder[-1] = "identity"
-        probabilities = self.loss == "cross_entropy"
-        if probabilities and self.output_activation not in ("auto", "sigmoid"):
-            raise ValueError(
-                f"loss='cross_entropy' needs output_activation='sigmoid'; "
-                f"got {self.output_activation!r}."
-            )
-        output = self.output_activation
-        if output == "auto":
-            output = "sigmoid" if probabilities else "identity"
-        return [*encoder, *encoder[-2::-1], output]
+        return [*encoder, *encoder[-2::-1]]
 
-    def _pca_helps(self, rows: int) -> bool:
+    def _output_activation(self, stats: ColumnStats) -> str:
+        output = self.output_activation
+        if self.loss == "cross_entropy":
+            if output not in ("auto", "sigmoid"):
+                raise ValueError(
+                    f"loss='cross_entropy' needs output_activation='sigmoid'; got {output!r}."
+                )
+            return "sigmoid"
+        if output != "auto":
+            return output
+        # At a bound, a sigmoid removes all of a pixel's noise.
+        cleans = self.noise is not None and self.scale in ("auto", "global")
+        return "sigmoid" if cleans and looks_like_ink(stats) else "identity"
+
+    def _cleans_images(self) -> bool:
+        bounded = ACTIVATIONS[self._layers_[-1].activation] == "sigmoid"
+        return self.noise is not None and self.scale is not None and bounded and self._space_.pixels
+
+    def _adam_rate(self, widest: int) -> float:
+        return super()._adam_rate(max(1, widest // 4) if self._cleans_images() else widest)
+
+    def _starts_from_pca(self, output: str, rows: int) -> bool:
         """Only a bottleneck has PCA as its rival, and a very short run should not pay for it."""
+        if self.init != "auto":
+            return self.init == "pca"
         widths = self._widths()
-        linear_output = self._activations()[-1] == "identity"
         long_run = self.epochs == "auto" or int(self.epochs) >= 3
         # PCA would learn the very outliers that trimming is there to ignore.
-        wanted = linear_output and long_run and not self.trim_fraction
-        return wanted and min(widths[1:]) < min(widths[0], rows)
+        plain = not self.trim_fraction and not self._pretraining_epochs(rows)
+        bottleneck = min(widths[1:]) < min(widths[0], rows)
+        return output == "identity" and long_run and plain and bottleneck
 
-    def _set_up(self, data: Source, stats: ColumnStats, from_pca: bool) -> None:
-        activations, widths = self._activations(), self._widths()
-        self._space_ = choose_space(stats, self.scale, activations[-1] == "sigmoid", self.loss)
-        self._build(widths + widths[-2::-1], activations, len(widths) - 1 if self.tied else None)
-        self.intercepts_[-1][:] = output_bias(activations[-1], self._space_.mean)
+    def _set_up(self, data: Source, stats: ColumnStats, output: str, from_pca: bool) -> None:
+        widths = self._widths()
+        self._space_ = choose_space(stats, self.scale, output == "sigmoid", self.loss)
+        self._build(
+            widths + widths[-2::-1],
+            [*self._hidden_activations(), output],
+            len(widths) - 1 if self.tied else None,
+        )
+        self.intercepts_[-1][:] = output_bias(output, self._space_.mean)
+        if self._cleans_images():
+            self._auto_decay_ = _DECAY_PER_PIXEL * self.n_features_in_
         if from_pca and data.rows > 1:
             sample = self._sample_values(data.scaled(self._space_.scaling), 20_000)
             start_from_pca(self._backend(sample), self._network(), sample, decodes=True)

@@ -6,11 +6,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ._backends import beside, namespace_of
-from ._backends.spec import Array, Matrix, Network
+from ._backends.spec import ENCODE, Array, Matrix, Network
 from ._base import Shapes, row_wise
 from ._inputs import FLOAT32
 from ._parameters import AUTO, FLAG, RANDOM_STATE, integer, number, one_of, parameter
-from ._spectrum.routes import ENCODE
 from ._subspace import Subspace
 
 __all__ = ["PCA", "LinearAutoencoder"]

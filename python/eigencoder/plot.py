@@ -238,7 +238,7 @@ def explanation(
     ax = _axes(ax)
     ax.barh(range(len(order)), parts[order], tick_label=[names[i] for i in order])
     ax.set(
-        xlabel="squared error",
+        xlabel="part of the error",
         title=f"row {row}: error {parts.sum():.3g}, threshold {-model.offset_:.3g}",
     )
     return ax

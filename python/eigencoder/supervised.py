@@ -39,7 +39,7 @@ class DeepClassifier(ClassifierMixin, SupervisedNetwork):
         The value in y, such as -1, that marks an unlabelled row.
     class_weight : dict, "balanced" or None, default=None
     self_training : bool, default=True
-        Go on learning from unlabelled rows while fine-tuning, through the model's own confident
+        Go on learning from unlabelled rows while fine-tuning, through the model's own
         predictions.
     others
         See the network parameters and the common parameters.
@@ -132,10 +132,10 @@ class DeepClassifier(ClassifierMixin, SupervisedNetwork):
         network = self._training_network()
         if self.input_dropout == "auto":
             # The lesson is agreement between a damaged row and the whole one, so damage it more.
-            first = network.layers[0]._replace(dropout=0.5 if self._space_.pixels else 0.15)
+            first = network.layers[0]._replace(dropout=0.35 if self._space_.pixels else 0.1)
             network = network._replace(layers=(first, *network.layers[1:]))
         settings = self._settings(everything)
-        session = SelfTraining(labelled, everything, unlabelled, network, settings, epochs)
+        session = SelfTraining(labelled, everything, unlabelled, network, settings)
         self._train(session.data, session, network, settings, epochs, validation, "self-train")
 
     def _expected_shapes(self) -> Shapes:

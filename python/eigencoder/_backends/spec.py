@@ -29,6 +29,11 @@ class Layer(NamedTuple):
     dropout: float = 0.0  # on the layer's input
 
 
+# A linear model's layers. Its one matrix holds the axes as rows.
+ENCODE = (Layer(0, transposed=True),)
+DECODE = (Layer(0),)
+
+
 class Network(NamedTuple):
     coefs: list[Array]
     intercepts: list[Array]
@@ -95,7 +100,7 @@ class Settings(NamedTuple):
     trim_fraction: float = 0.0
     gaps: bool = False
     seed: int = 0
-    bfloat16: bool = False
+    bfloat16: bool = False  # a backend without such products ignores it
 
 
 class Moments(NamedTuple):

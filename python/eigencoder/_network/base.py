@@ -201,7 +201,10 @@ class NetworkEstimator(Encoder):
         if self.optimizer == "sgd":
             # The loss sums over the outputs, so its curvature grows with them.
             return 0.3 * (1 - self.momentum) / max(10, outputs, widest / 10)
-        return min(3e-3, 1.0 / widest) * (0.5 if constant else 1)
+        return self._adam_rate(widest) * (0.5 if constant else 1)
+
+    def _adam_rate(self, widest: int) -> float:
+        return min(3e-3, 1.0 / widest)
 
     def _schedule(self, epochs: int, network: Network) -> Schedule:
         cosine = self.schedule == "cosine"

@@ -59,6 +59,18 @@ def _looks_like_pixels(stats: ColumnStats) -> bool:
     )
 
 
+def looks_like_ink(stats: ColumnStats) -> bool:
+    """Pixels with much of the variance that they would have if each lay on a bound.
+
+    Evenly spread values have a third of it, and a table scaled onto one range has less.
+    """
+    if not _looks_like_pixels(stats):
+        return False
+    seen = stats.weight > 0
+    mean, low, high = stats.mean[seen], stats.lowest.min(), stats.highest.max()
+    return bool(np.sum(stats.std**2) > 0.4 * np.sum((mean - low) * (high - mean)))
+
+
 def choose_space(
     stats: ColumnStats, scale: str | None, probabilities: bool = False, loss: str = "squared_error"
 ) -> Space:

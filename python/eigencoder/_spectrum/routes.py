@@ -7,11 +7,12 @@ import scipy.sparse
 
 from .._backends import to_host
 from .._backends.spec import (
+    DECODE,
+    ENCODE,
     Affine,
     Array,
     Backend,
     Examples,
-    Layer,
     Matrix,
     Network,
     Operand,
@@ -29,9 +30,6 @@ from .summary import Summary, shifted_scatter
 _WIDEST_RESUMABLE = 1024
 # Below this many multiply-adds, float32 and iteration have nothing to save.
 _SMALL_WORK = 2_000_000
-
-ENCODE = (Layer(0, transposed=True),)
-DECODE = (Layer(0),)
 
 
 def _precisions(single_may_do: bool) -> tuple[bool, ...]:
