@@ -63,11 +63,13 @@ def stacked_mnist(folder: Path | None, seed: int) -> Figures:
     model = ec.DeepClassifier(
         (1000, 500),
         pretrain_epochs=12,
-        epochs=40,
-        noise_level=0.5,
-        dropout=0.4,
-        learning_rate=1e-3,
-        weight_decay=1e-5,
+        epochs=80,
+        noise_level=0.35,
+        hidden_noise_level=0.2,
+        input_dropout=0.25,
+        dropout=0.2,
+        learning_rate=1.5e-3,
+        weight_decay=4e-5,
         random_state=seed,
     )
     return error_percent(model, "mnist", folder)
@@ -243,14 +245,15 @@ def against_pca(folder: Path | None, seed: int) -> Figures:
     figures = {}
     for name, (train, test) in sets.items():
         unit = train.std(axis=0) if name == "wine quality" else 1
-        models = (
-            ec.Autoencoder((256, 8), random_state=seed),
-            ec.PCA(8, standardize=name == "wine quality"),
-        )
-        ours, linear = (
-            (((m.fit(train).reconstruct(test) - test) / unit) ** 2).mean() for m in models
-        )
-        figures[f"{name}, error over PCA's"] = ours / linear
+        for size in (8, 2 if name == "wine quality" else 32):
+            models = (
+                ec.Autoencoder((256, size), random_state=seed),
+                ec.PCA(size, standardize=name == "wine quality"),
+            )
+            ours, linear = (
+                (((m.fit(train).reconstruct(test) - test) / unit) ** 2).mean() for m in models
+            )
+            figures[f"{name}, code {size}, over PCA"] = ours / linear
     return figures
 
 

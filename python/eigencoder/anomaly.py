@@ -183,8 +183,9 @@ class AnomalyDetector(OutlierMixin, Estimator):
     def _scaled_rows(self, X: Matrix, rows: Array) -> Array:
         require_memory(16.0 * len(rows) * X.shape[1], "The scaled training rows")
         Z = take_rows(X, rows).astype(np.float64, order="C")
-        Z -= self._scaling_.shift
-        Z *= self._scaling_.factor
+        shift, factor = map(np.asarray, self._scaling_)
+        Z -= shift
+        Z *= factor
         return Z
 
     def _fit_groups(self, Z: Array, rng: np.random.Generator) -> None:
