@@ -229,6 +229,16 @@ def test_sparse_rows_with_a_timestamp_match_dense_ones(cls, backend, container, 
         assert_allclose(model.transform(container(X))[0], model.transform(X[:1])[0], atol=1e-5)
 
 
+@pytest.mark.parametrize("offset", [1.7e9, -3e4, 2.0**130])
+def test_an_offset_costs_no_digits_at_any_width(offset, backend, rng):
+    for cols in (*range(1, 70), 1100):
+        X = offset + rng.normal(size=(40, cols)) * max(1, offset * 1e-10)
+        model = ec.Autoencoder((3,), code_activation="identity", epochs=0, backend=backend)
+        model.set_params(scale="feature", init="random").fit(X)
+        expected = (X - X.mean(axis=0)) / X.std(axis=0) @ model.coefs_[0] + model.intercepts_[0]
+        assert_allclose(model.transform(X), expected, atol=1e-4)
+
+
 def test_sparse_gaps_and_bad_values(backend, rng):
     X = rng.normal(size=(100, 30)) * (rng.random((100, 30)) < 0.2)
     strict = small(ec.Autoencoder, backend=backend).fit(X), ec.PCA(2, backend=backend).fit(X)

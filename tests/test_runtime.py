@@ -23,7 +23,7 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("isa", SUPPORTED[: SUPPORTED.index(INSTRUCTION_SET)])
 def test_lower_instruction_sets(isa):
     """The rest of the suite runs on the highest one."""
-    names = "test_gradients test_pca test_eigh test_files".split()
+    names = "test_gradients test_pca test_eigh test_files test_inputs".split()
     files = [str(Path(__file__).with_name(f"{name}.py")) for name in names]
     printed = run_python(
         f"""

@@ -1,5 +1,6 @@
 #include "kernels/transfer.hpp"
 
+#include <bit>
 #include <cmath>
 #include <cstring>
 
@@ -122,6 +123,7 @@ class SlabScaling {
   }
 
  private:
+  static constexpr std::uint64_t kFloatBits = ~std::uint64_t{0} << 29U;  // of a double's
   static constexpr auto kOnes = [] {
     std::array<double, kSlabCols> ones{};
     ones.fill(1);
@@ -134,22 +136,25 @@ class SlabScaling {
     int unfit = 0;
 #pragma omp simd reduction(| : unfit)
     for (Index j = 0; j < cols; ++j) {
-      high_[j] = static_cast<float>(shift_[j]);
-      low_[j] = static_cast<float>(shift_[j] - high_[j]);
+      // GCC 12's vectoriser drops the rounding of a cast to float and back, so bits are masked.
+      const auto high = std::bit_cast<double>(std::bit_cast<std::uint64_t>(shift_[j]) & kFloatBits);
+      high_[j] = static_cast<float>(high);
+      low_[j] = static_cast<float>(shift_[j] - high);
       single_factor_[j] = static_cast<float>(factor_[j]);
       const float size = std::abs(single_factor_[j]);
       unfit |= static_cast<int>(size < 1e-15F) | static_cast<int>(size > 1e15F) |
+               static_cast<int>(std::abs(high_[j]) > 1e30F) |
                static_cast<int>(std::abs(low_[j]) * size > 1);
     }
     return unfit == 0;
   }
 
+  alignas(kCacheLineBytes) std::array<float, kSlabCols> high_;
+  std::array<float, kSlabCols> low_;
+  std::array<float, kSlabCols> single_factor_;
   const double* shift_;
   const double* factor_;
   bool single_ = false;
-  std::array<float, kSlabCols> high_;
-  std::array<float, kSlabCols> low_;
-  std::array<float, kSlabCols> single_factor_;
 };
 
 template <class Source, class T>
