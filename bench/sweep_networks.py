@@ -149,7 +149,7 @@ def autoencoder_training_calls(rng: np.random.Generator) -> Iterator[Call]:
     start = model_for(case, epochs=0).fit(X)
     weights = start.coefs_, start.intercepts_
     peers = {"JAX": with_jax(case, X, *weights)}
-    name = "Autoencoder " + " ".join(map(str, case[1:]))
+    name = "Autoencoder " + " ".join(map(str, case[1:-1]))
     yield Call(f"{name} fit", lambda: model_for(case).fit(X).loss_curve_[-1], peers, 0.3)
     stream = model_for(case, epochs=0).fit(X)
     yield Call(f"{name} partial_fit", partial(stream.partial_fit, X), peers, None)

@@ -45,6 +45,7 @@ def contenders_for(case: Case, X: Any, backend: str) -> dict[str, Callable[[], f
         return lambda: model_for(case, **changes).fit(data).loss_curve_[-1]
 
     on_gpu = backend == "cupy"
+    has_bfloat16 = on_gpu or INSTRUCTION_SET == "avx512_bf16"
     contenders = {OURS: ours(__import__("cupy").asarray(X) if on_gpu else X, backend=backend)}
     if backend == "cpp":
         contenders["eigencoder, one thread"] = ours(n_threads=1)
@@ -54,11 +55,13 @@ def contenders_for(case: Case, X: Any, backend: str) -> dict[str, Callable[[], f
     weights = untrained.coefs_, untrained.intercepts_
     if installed("jax"):
         contenders["JAX, jit + scan"] = with_jax(case, X, *weights)
+        if has_bfloat16:
+            contenders["JAX, bfloat16"] = with_jax(case._replace(bfloat16=True), X, *weights)
     if installed("torch"):
         for mode in ("eager", "compiled", "graphs")[: 2 + on_gpu]:
             device = "cuda" if on_gpu else "cpu"
             contenders[f"PyTorch, {mode}"] = with_torch(case, X, *weights, mode, device)
-        if on_gpu or INSTRUCTION_SET == "avx512_bf16":
+        if has_bfloat16:
             contenders["PyTorch, bfloat16"] = with_torch(case, X, *weights, "autocast", device)
     if not case.tied:
         contenders["scikit-learn"] = with_scikit_learn(case, X)

@@ -3,6 +3,7 @@
 Each function returns a callable that trains and gives the mean loss of its last epoch.
 """
 
+import operator
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ class Case(NamedTuple):
     loss: str = "squared_error"
     noise: str = "masking"
     optimizer: str = "adam"
+    bfloat16: bool = False  # of JAX's products
 
     @property
     def rate(self) -> float:
@@ -34,10 +36,12 @@ class Case(NamedTuple):
         return 2 * self.rows * (6 * sum(sizes) - sizes[0])
 
 
-def _forward(case: Case, weights: Any, biases: Any, x: Any, activation: Any) -> Any:
+def _forward(
+    case: Case, weights: Any, biases: Any, x: Any, activation: Any, product: Any = operator.matmul
+) -> Any:
     layers = [*weights, *(w.T for w in weights[::-1])] if case.tied else weights
     for i, (w, b) in enumerate(zip(layers, biases, strict=True)):
-        x = x @ w + b
+        x = product(x, w) + b
         x = activation(x) if i < len(layers) - 1 else x
     return x
 
@@ -55,7 +59,12 @@ def jax_loss(case: Case, parameters: Any, x: Any, key: Any) -> Any:
     elif level:
         draw = jax.random.uniform(key, x.shape)
         noisy = jnp.where(draw < level, draw < level / 2, x)
-    z = _forward(case, *parameters, noisy, getattr(jax.nn, case.activation))
+
+    def product(a: Any, b: Any) -> Any:
+        dtype = jnp.bfloat16 if case.bfloat16 else jnp.float32
+        return jnp.dot(a.astype(dtype), b.astype(dtype), preferred_element_type=jnp.float32)
+
+    z = _forward(case, *parameters, noisy, getattr(jax.nn, case.activation), product)
     terms = (z - x) ** 2 if case.loss == "squared_error" else jax.nn.softplus(z) - z * x
     return terms.sum() / len(x)
 

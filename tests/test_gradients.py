@@ -5,6 +5,7 @@ import itertools
 
 import numpy as np
 import pytest
+import scipy.stats
 from numpy.testing import assert_allclose
 
 import eigencoder as ec
@@ -210,4 +211,5 @@ def test_noise_has_the_stated_distribution(backend):
     levels = np.linspace(0.5, 2, 200)
     z = (noise_seen_in_training(backend, "gaussian", levels) - 1) / levels
     assert_allclose([z.mean(), z.std(), (z**4).mean() / 3], [0, 1, 1], atol=0.04)
+    assert scipy.stats.kstest(z.ravel(), "norm").pvalue > 0.01
     assert max(abs((z[1:] * z[:-1]).mean()), abs((z[:, 1:] * z[:, :-1]).mean())) < 0.02

@@ -7,8 +7,8 @@ namespace {
 
 Dtype dtype_of(const py::array& array) {
   const py::dtype dtype = array.dtype();
-  const auto is = [&](char kind, py::ssize_t size) {
-    return dtype.kind() == kind && dtype.itemsize() == size;
+  const auto is = [found = std::pair(dtype.kind(), dtype.itemsize())](char kind, py::ssize_t size) {
+    return found == std::pair(kind, size);
   };
   require(dtype.byteorder() != '>', "arrays must be in the machine's byte order");
   if (is('f', 4)) return Dtype::f32;

@@ -67,19 +67,30 @@ Table targets_view(py::handle targets, const Table& inputs, Loss loss, Index out
   return table;
 }
 
+// `threads` is a number, or a function that counts them. A query of a few microseconds is spared
+// the count, and keeps the GIL, which it might wait far longer to get back.
+template <class Action>
+bool answer(const Query& query, py::handle threads, const Action& action) {
+  if (query.work() < kSmallestTeamWork) return action(Resources{});
+  return compute(PyCallable_Check(threads.ptr()) != 0 ? threads().cast<int>() : threads.cast<int>(),
+                 action);
+}
+
 py::object predict_rows(py::handle network, py::handle parts, py::handle scaling, bool single,
-                        bool gaps, py::handle output_scaling, bool single_output, int threads) {
+                        bool gaps, py::handle output_scaling, bool single_output,
+                        py::handle threads) {
   const Query query = query_view(network, parts, scaling, single, gaps);
   const Scaling undo = scaling_view(output_scaling, query.network.outputs());
   const Result result(query.inputs.rows, query.network.outputs(), float_type(single_output));
-  const bool finite = compute(
-      threads, [&](Resources resources) { return predict(query, undo, result.output, resources); });
+  const bool finite = answer(query, threads, [&](Resources resources) {
+    return predict(query, undo, result.output, resources);
+  });
   return finite ? py::object(result.array) : py::none();
 }
 
 py::object loss_of_rows(py::handle network, py::handle parts, py::handle scaling, bool single,
                         bool gaps, py::handle targets, py::handle loss_code,
-                        py::handle column_weights, int threads) {
+                        py::handle column_weights, py::handle threads) {
   const Query query = query_view(network, parts, scaling, single, gaps);
   const Loss loss = enum_value(loss_code, Loss::class_entropy);
   const Index outputs = query.network.outputs();
@@ -88,7 +99,7 @@ py::object loss_of_rows(py::handle network, py::handle parts, py::handle scaling
       optional_vector(column_weights, outputs) ? dense_view(column_weights) : DenseView{};
   py::array_t<double> losses(query.inputs.rows);
   double* data = losses.mutable_data();
-  const bool finite = compute(threads, [&](Resources resources) {
+  const bool finite = answer(query, threads, [&](Resources resources) {
     return row_losses(query, expected, loss, weights, data, resources);
   });
   return finite ? py::object(losses) : py::none();

@@ -60,7 +60,6 @@ void convert_by_columns(const Slab<T> slab, const Convert convert) {
   alignas(kCacheLineBytes) std::array<T, kSide * kRun> columns;
   for (Index col = 0; col < slab.cols; col += kSide) {
     const Index width = std::min(kSide, slab.cols - col);
-    std::fill(columns.begin() + width * kRun, columns.end(), T{0});
     for (Index first = 0; first < slab.rows.size(); first += kRun) {
       const Index height = std::min(kRun, slab.rows.size() - first);
       for (Index j = 0; j < width; ++j) {
@@ -81,13 +80,9 @@ void convert_by_columns(const Slab<T> slab, const Convert convert) {
           out[i] = convert(read<Source>(source + i * sizeof(Source)), col + j);
         }
       }
-      T* target = slab.target.at(first, col);
-      Index i = 0;
-      for (; i + kSide <= height; i += kSide) {
-        transpose_square(columns.data() + i, kRun, target + i * kPanelWidth<T>, kPanelWidth<T>);
-      }
-      for (; i < height; ++i) {
-        for (Index j = 0; j < width; ++j) target[i * kPanelWidth<T> + j] = columns[j * kRun + i];
+      for (Index i = 0; i < height; i += kSide) {
+        transpose_part(columns.data() + i, kRun, width, std::min(kSide, height - i),
+                       slab.target.at(first + i, col), kPanelWidth<T>);
       }
     }
   }
@@ -285,7 +280,17 @@ void prefetch(const Table& table, RowSelection rows) {
 template <class T>
 void gather(const DenseView& matrix, Range rows, Range cols, PanelMatrix<T>& target,
             Index first_row) {
-  read_part(matrix, 0, {rows}, cols, {}, target, first_row);
+  if (!kMaskedLoads || has_plain_rows<T>(matrix) || !has_plain_rows<T>(matrix.transposed())) {
+    return read_part(matrix, 0, {rows}, cols, {}, target, first_row);
+  }
+  for (Index col = cols.begin; col < cols.end; col += kLanes<T>) {
+    const Strip<const T> columns = plain_rows<T>(matrix.transposed(), col, rows.begin);
+    for (Index i = 0; i < rows.size(); i += kLanes<T>) {
+      transpose_part(columns.data + i, columns.stride, std::min(kLanes<T>, cols.end - col),
+                     std::min(kLanes<T>, rows.size() - i),
+                     target.at(first_row + i, col - cols.begin), kPanelWidth<T>);
+    }
+  }
 }
 
 template void gather(const Table&, RowSelection, Range, PanelMatrix<float>&, Index);

@@ -47,7 +47,7 @@ struct PanelView {
   void store(Index row, Index col, Vec<Value> value) const { value.store(at(row, col)); }
 };
 
-// What a new matrix holds: zeros, or anything outside the padding of its columns.
+// What a new matrix holds. One of zeros also has rows of padding, up to whole squares of lanes.
 enum class Contents : bool { zeros, unset };
 
 // Lanes past the last column and rows past the last row are padding. Padding may hold anything,
@@ -61,14 +61,11 @@ class PanelMatrix {
   PanelMatrix(Index rows, Index cols, Contents contents = Contents::zeros)
       : rows_(rows),
         cols_(cols),
-        // Five spare rows keep one row of successive panels out of the same cache sets.
-        panel_stride_((round_up(rows, kLanes<T>) + (rows > kLanes<T> ? 5 : 0)) * kWidth),
+        panel_stride_(stored_rows(rows, contents) * kWidth),
         storage_(new T[panel_stride_ * panels() + kCacheLineBytes / sizeof(T)]) {
     const auto address = reinterpret_cast<std::uintptr_t>(storage_.get());
     data_ = storage_.get() + (-address % kCacheLineBytes) / sizeof(T);
-    // Padding takes part in the arithmetic, which a stray denormal would slow down.
-    const Index skipped = contents == Contents::unset ? cols / kWidth : 0;
-    std::fill(data_ + skipped * panel_stride_, data_ + panels() * panel_stride_, T{});
+    if (contents == Contents::zeros) fill(T{});
   }
   PanelMatrix(PanelMatrix&&) noexcept = default;
   PanelMatrix& operator=(PanelMatrix&&) noexcept = default;
@@ -89,6 +86,12 @@ class PanelMatrix {
   void fill(T value) { std::fill_n(data_, panels() * panel_stride_, value); }
 
  private:
+  static Index stored_rows(Index rows, Contents contents) {
+    // Five spare rows keep one row of successive panels out of the same cache sets.
+    if (rows > kLanes<T>) return round_up(rows, kLanes<T>) + 5;
+    return contents == Contents::unset ? rows : kLanes<T>;
+  }
+
   Index rows_ = 0;
   Index cols_ = 0;
   Index panel_stride_ = 0;

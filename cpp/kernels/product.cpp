@@ -23,10 +23,14 @@ class Tile {
   }
 
   // Adds the outer product of a column of a, whose entries lie `step` apart, and a row of b.
-  [[gnu::always_inline]] void add_outer_product(const T* a, Index step, const T* b) {
+  // A ragged row ends after `cols` entries, within its last vector.
+  template <bool Ragged = false>
+  [[gnu::always_inline]] void add_outer_product(const T* a, Index step, const T* b,
+                                                Index cols = 0) {
     Vec<T> right[Vectors];
     each([&](int row, int vector) {
-      if (row == 0) right[vector] = Vec<T>::load(b + vector * kLanes<T>);
+      const Index col = vector * kLanes<T>;
+      if (row == 0) right[vector] = load<Ragged>(b + col, vector + 1 == Vectors, cols - col);
       sums_[row][vector] = fma(Vec<T>(a[row * step]), right[vector], sums_[row][vector]);
     });
   }
@@ -38,6 +42,14 @@ class Tile {
   }
 
  private:
+  template <bool Ragged>
+  [[gnu::always_inline]] static Vec<T> load(const T* source, bool last, Index remaining) {
+    if constexpr (Ragged) {
+      if (last) return load_first(source, remaining);
+    }
+    return Vec<T>::load(source);
+  }
+
   template <class Body>
   [[gnu::always_inline]] static void each(const Body& body) {
 #pragma GCC unroll 8
@@ -50,10 +62,10 @@ class Tile {
   Vec<Sum> sums_[Rows][Vectors];
 };
 
-template <class T, int Rows, int Vectors>
+template <class T, int Rows, int Vectors, bool Ragged>
 struct AlongRows {
-  static void run(const T* a, Index panel_stride, Index depth, Strip<const T> b, Strip<SumOf<T>> c,
-                  Write write) {
+  static void run(const T* a, Index panel_stride, Index depth, Strip<const T> b, Index cols,
+                  Strip<SumOf<T>> c, Write write) {
     constexpr Index kWidth = kPanelWidth<T>;
     Tile<T, Rows, Vectors> tile(c, write);
     for (; depth > 0; depth -= kWidth, a += panel_stride) {
@@ -62,12 +74,17 @@ struct AlongRows {
 #pragma GCC unroll 1
       for (Index k = 0; k < steps; ++k, b.data += b.stride) {
         __builtin_prefetch(next_tile + k * kTileRows);
-        tile.add_outer_product(a + k, kWidth, b.data);
+        tile.template add_outer_product<Ragged>(a + k, kWidth, b.data, cols);
       }
     }
     tile.store(c);
   }
 };
+
+template <class T, int Rows, int Vectors>
+using AlongWholeRows = AlongRows<T, Rows, Vectors, false>;
+template <class T, int Rows, int Vectors>
+using AlongRaggedRows = AlongRows<T, Rows, Vectors, kMaskedLoads && std::is_floating_point_v<T>>;
 
 template <class T, int Rows, int Vectors>
 struct AlongPlainRows {
@@ -126,10 +143,12 @@ void multiply(const PanelMatrix<T>& a, Range rows, Range depth, Strip<const T> b
     for (Index row = rows.begin; row < rows.end;) {
       const Index height = tile_height(rows.end - row);
       if (lookahead != nullptr) lookahead->advance();
-      kernel_for<AlongRows, T>(height, cols)(
-          a.at(row, k), a.panel_stride(), std::min(step, depth.end - k),
-          {b.data + k * b.stride, b.stride}, {c.data + (row - rows.begin) * c.stride, c.stride},
-          k == depth.begin ? Write::replace : Write::add);
+      const auto kernel = cols % kLanes<T> == 0 ? kernel_for<AlongWholeRows, T>(height, cols)
+                                                : kernel_for<AlongRaggedRows, T>(height, cols);
+      kernel(a.at(row, k), a.panel_stride(), std::min(step, depth.end - k),
+             {b.data + k * b.stride, b.stride}, cols,
+             {c.data + (row - rows.begin) * c.stride, c.stride},
+             k == depth.begin ? Write::replace : Write::add);
       row += height;
     }
   }

@@ -39,7 +39,8 @@ class Lookahead {
   Index burst_ = 0;
 };
 
-// c = a[rows, depth] * b[depth, :cols]. `depth` starts at a panel of a.
+// c = a[rows, depth] * b[depth, :cols]. `depth` starts at a panel of a. With masked loads, b is not
+// read past `cols`.
 template <class T>
 void multiply(const PanelMatrix<T>& a, Range rows, Range depth, Strip<const T> b, Index cols,
               Strip<SumOf<T>> c, Lookahead* lookahead = nullptr);

@@ -19,7 +19,9 @@ template <class T, class Span>
   const auto finish = [&](auto size) {
     for (Index col = whole; col < cols; col += size) span(std::min(col, cols - size), size);
   };
-  if (cols - whole >= 8) {
+  if (kLanes<T> >= 16 && cols - whole >= kLanes<T>) {
+    finish(std::integral_constant<Index, kLanes<T>>{});
+  } else if (cols - whole >= 8) {
     finish(std::integral_constant<Index, std::min<Index>(8, kWidth)>{});
   } else if (cols - whole >= 4) {
     finish(std::integral_constant<Index, 4>{});

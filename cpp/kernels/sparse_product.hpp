@@ -24,7 +24,10 @@ void multiply_sparse(const SparseRows<T> a, Strip<const T> b, Index cols, Strip<
   const auto add = [&](Index entry, Sums& sums) {
     const T* line = b.data + a.columns[entry] * b.stride;
     for (Index v = 0; v < Vectors; ++v) {
-      sums[v] = fma(Vec<T>::load(line + v * kLanes<T>), a.values[entry], sums[v]);
+      const Index col = v * kLanes<T>;
+      const Vec<T> right =
+          v + 1 < Vectors ? Vec<T>::load(line + col) : load_first(line + col, cols - col);
+      sums[v] = fma(right, a.values[entry], sums[v]);
     }
   };
   for (Index row = 0; row < a.rows; ++row) {

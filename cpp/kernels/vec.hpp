@@ -55,6 +55,31 @@ struct Vec {
 template <class T>
 inline constexpr Index kLanes = Vec<T>::kLanes;
 
+// load_first reads `count` lanes, at most a vector's. Without masks it reads the whole vector.
+#if defined(EIGEN_VECTORIZE_AVX512)
+inline constexpr bool kMaskedLoads = true;
+inline Vec<float> load_first(const float* source, Index count) {
+  return _mm512_maskz_loadu_ps((1U << count) - 1, source);
+}
+inline Vec<double> load_first(const double* source, Index count) {
+  return _mm512_maskz_loadu_pd((1U << count) - 1, source);
+}
+#elif defined(EIGEN_VECTORIZE_AVX)
+inline constexpr bool kMaskedLoads = true;
+inline Vec<float> load_first(const float* source, Index count) {
+  return _mm256_maskload_ps(source, _mm256_castps_si256(Vec<float>::first_lanes(count).raw));
+}
+inline Vec<double> load_first(const double* source, Index count) {
+  return _mm256_maskload_pd(source, _mm256_castpd_si256(Vec<double>::first_lanes(count).raw));
+}
+#else
+inline constexpr bool kMaskedLoads = false;
+template <class T>
+Vec<T> load_first(const T* source, Index /*count*/) {
+  return Vec<T>::load(source);
+}
+#endif
+
 template <class T, class Function>
 Vec<T> map_lanes(Vec<T> a, const Function& function) {
   std::array<T, kLanes<T>> lanes;
@@ -72,7 +97,6 @@ Vec<T> log(Vec<T> a) {
   }
 }
 
-inline Vec<float> cos(Vec<float> a) { return packet::pcos(a.raw); }
 inline Vec<float> tanh(Vec<float> a) { return packet::ptanh(a.raw); }
 
 // Eigen 3.4 has no float64 packet tanh. This one is accurate in absolute terms.
@@ -91,6 +115,23 @@ void transpose_square(const T* source, Index source_stride, T* target, Index tar
   }
   packet::ptranspose(block);
   for (Index i = 0; i < kLanes<T>; ++i) Vec<T>(block.packet[i]).store(target + i * target_stride);
+}
+
+// The same for `rows` x `cols` entries of a square. The target's rows are written whole.
+template <class T>
+void transpose_part(const T* source, Index source_stride, Index rows, Index cols, T* target,
+                    Index target_stride) {
+  if (rows == kLanes<T> && cols == kLanes<T>) {
+    return transpose_square(source, source_stride, target, target_stride);
+  }
+  packet::PacketBlock<typename Vec<T>::Packet, kLanes<T>> block;
+  for (Index i = 0; i < kLanes<T>; ++i) {
+    block.packet[i] = (i < rows ? load_first(source + i * source_stride, cols) : T{0}).raw;
+  }
+  packet::ptranspose(block);
+  for (Index i = 0; i < kLanes<T>; ++i) {
+    if (i < cols) Vec<T>(block.packet[i]).store(target + i * target_stride);
+  }
 }
 
 }  // namespace eigencoder

@@ -10,18 +10,20 @@ void sparse_product(const SparseView& matrix, const DenseView& vectors, const Ou
   constexpr Index kStep = 64;
   const Index work = 8 * matrix.entries() * vectors.cols;
   Team team(resources_for(work, resources));
-  const RightFactor<double> right(vectors, matrix.entries() / matrix.cols, team);
+  RightFactor<double> right(vectors);
+  right.prepare(matrix.entries() / matrix.cols, team);
   std::vector<PanelMatrix<double>> blocks(team.size());
   team.run(ceil_div(matrix.rows, kStep), work, [&](Index task, int thread) {
     PanelMatrix<double>& block = blocks[thread];
-    if (block.rows() == 0) block = PanelMatrix<double>(kStep, vectors.cols);
+    if (block.rows() == 0) block = PanelMatrix<double>(kStep, vectors.cols, Contents::unset);
     const Range rows = nth_block(task, kStep, matrix.rows);
     const SparseRows<double> left{matrix.values, matrix.columns, matrix.row_starts + rows.begin,
                                   rows.size()};
     for (Index panel = 0; panel < block.panels(); ++panel) {
       const Range cols = block.panel_cols(panel);
-      multiply_sparse<double>(left, right.strip(cols.begin), cols.size(),
-                              {block.at(0, cols.begin)});
+      right.with_strip(cols, [&](Strip<const double> strip) {
+        multiply_sparse<double>(left, strip, cols.size(), {block.at(0, cols.begin)});
+      });
     }
     unpack(block, output, rows);
   });

@@ -48,13 +48,14 @@ void with_activation(Activation kind, const Body& body) {
   }
 }
 
-// Finishes a block of a layer's output that is still in cache.
+// Finishes a block of a layer's output that is still in cache. `bias` starts at the block.
 template <class T>
-void add_bias_and_activate(PanelMatrix<T>& z, Range rows, Range cols, const PanelMatrix<T>& bias,
+void add_bias_and_activate(PanelMatrix<T>& z, Range rows, Range cols, const T* bias,
                            Activation kind) {
   with_activation(kind, [&]<Activation Kind> {
     for (Index col = cols.begin; col < cols.end; col += kLanes<T>) {
-      const Vec<T> offset = bias.load(0, col);
+      const Vec<T> offset =
+          load_first(bias + col - cols.begin, std::min(kLanes<T>, cols.end - col));
       T* entry = z.at(rows.begin, col);
       for (Index row = 0; row < rows.size(); ++row, entry += kPanelWidth<T>) {
         activate<Kind>(Vec<T>::load(entry) + offset).store(entry);
@@ -102,7 +103,11 @@ void softmax_rows(PanelMatrix<T>& z, Index rows) {
   Square<T> square;
   const auto logits = [&](Index col) { return square.data() + col * kWidth; };
   for (Index row = 0; row < rows; row += kLanes<T>) {
-    transpose_strip(z.at(row, 0), kLanes<T>, cols, square.data());
+    const Index count = std::min(kLanes<T>, rows - row);
+    const auto width = [&](Index col) { return std::min(kLanes<T>, cols - col); };
+    for (Index col = 0; col < cols; col += kLanes<T>) {
+      transpose_part(z.at(row, col), kWidth, count, width(col), logits(col), kWidth);
+    }
     Vec<T> top = Vec<T>::load(logits(0));
     for (Index col = 1; col < cols; ++col) top = max(top, Vec<T>::load(logits(col)));
     Vec<T> total = T{0};
@@ -112,7 +117,9 @@ void softmax_rows(PanelMatrix<T>& z, Index rows) {
       total = total + odds;
     }
     for (Index col = 0; col < cols; ++col) (Vec<T>::load(logits(col)) / total).store(logits(col));
-    transpose_strip(square.data(), cols, kLanes<T>, z.at(row, 0));
+    for (Index col = 0; col < cols; col += kLanes<T>) {
+      transpose_part(logits(col), kWidth, width(col), count, z.at(row, col), kWidth);
+    }
   }
 }
 

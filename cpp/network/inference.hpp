@@ -8,11 +8,24 @@
 
 namespace eigencoder {
 
+// Reading a weight costs about as much as this many multiply-adds with it.
+inline constexpr Index kWeightReadWork = 6;
+
 struct Query {
   Network network;
   Table inputs;
   Dtype precision = Dtype::f32;
   bool gaps = false;
+
+  // In multiply-adds.
+  [[nodiscard]] Index work() const {
+    Index per_row = 16 * (inputs.cols + 8);
+    for (const Layer& layer : network.layers) {
+      const DenseView weights = network.weights_of(layer);
+      per_row += (weights.rows + 24) * round_up(weights.cols, 16);
+    }
+    return inputs.rows * per_row + kWeightReadWork * network.work_per_row();
+  }
 };
 
 // Writes the network's output, as value * factor + shift.

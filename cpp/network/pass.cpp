@@ -203,7 +203,8 @@ void Pass<Word>::forward(Index layer, Team& team) {
   refresh(*inputs_[layer], team);
   apply_weights(team, *inputs_[layer], model_.parameters[spec.weights].value, spec.transposed,
                 output, [&](Range rows, Range cols) {
-                  add_bias_and_activate(output, rows, cols, model_.parameters[spec.bias].value,
+                  add_bias_and_activate(output, rows, cols,
+                                        model_.parameters[spec.bias].value.at(0, cols.begin),
                                         activation);
                   if (layer >= first_trained_) dropout.apply(output, rows, cols);
                 });

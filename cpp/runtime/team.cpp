@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cfenv>
 #include <condition_variable>
@@ -17,7 +18,11 @@
 namespace eigencoder {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
 constexpr std::size_t kCacheLine = 64;
+// How long a worker waits for another team before it sleeps: a few times the cost of waking it.
+constexpr std::chrono::microseconds kLinger{150};
 
 class Backoff {
  public:
@@ -148,6 +153,7 @@ class Pool {
       for (; workers_ < helpers; ++workers_) std::thread([this] { work(); }).detach();
       for (int thread = 1; thread <= helpers; ++thread) seats_.push_back({team, thread});
     }
+    vacancies_ = helpers;
     seat_offered_.notify_all();
   }
 
@@ -163,8 +169,11 @@ class Pool {
       seat_offered_.wait(lock, [this] { return !seats_.empty(); });
       const Seat seat = std::move(seats_.front());
       seats_.pop_front();
+      vacancies_ = std::ssize(seats_);
       lock.unlock();
       if (const auto team = seat.team.lock()) team->serve(seat.thread);
+      const auto bedtime = Clock::now() + kLinger;
+      for (Backoff backoff; vacancies_ == 0 && Clock::now() < bedtime;) backoff.pause();
     }
   }
 
@@ -172,9 +181,21 @@ class Pool {
   std::condition_variable seat_offered_;
   std::deque<Seat> seats_;
   int workers_ = 0;
+  // Only a hint for workers that linger; the seats are the truth.
+  alignas(kCacheLine) std::atomic<Index> vacancies_{0};
 };
 
 }  // namespace
+
+Resources resources_for(Index work, Resources granted) {
+  if (work < kSmallestTeamWork || granted.threads == 1) return {1, granted.check_interrupt};
+  static std::atomic<Clock::time_point> last_request;
+  const auto now = Clock::now();
+  const bool in_loop = now - last_request.exchange(now, std::memory_order_relaxed) < kLinger;
+  const Index work_per_thread = in_loop ? kSmallestTeamWork / 2 : 1'500'000;
+  granted.threads = static_cast<int>(std::clamp<Index>(work / work_per_thread, 1, granted.threads));
+  return granted;
+}
 
 Team::~Team() {
   if (state_) state_->loop.store(TeamState::kClosed);
@@ -184,9 +205,9 @@ void Team::checkpoint(int thread) {
   // The first error is the one that reaches the caller; this one only unwinds a task.
   if (state_ && state_->failed.load(std::memory_order_relaxed)) throw std::runtime_error("stopped");
   if (thread != 0 || resources_.check_interrupt == nullptr) return;
-  const auto now = std::chrono::steady_clock::now();
+  const auto now = Clock::now();
   if (now < next_check_) return;
-  const bool first = next_check_ == std::chrono::steady_clock::time_point{};
+  const bool first = next_check_ == Clock::time_point{};
   next_check_ = now + std::chrono::milliseconds(50);
   if (!first) resources_.check_interrupt();
 }

@@ -17,7 +17,7 @@ struct Resources {
 struct TeamState;
 
 // The calling thread plus workers borrowed from the process's pool. Workers join at the first
-// parallel loop, spin between loops, and go back to sleep when the team is destroyed.
+// parallel loop, spin between loops, and go back to sleep soon after the team is destroyed.
 class Team {
  public:
   explicit Team(Resources resources = {}) : resources_(resources) {}
@@ -55,13 +55,11 @@ class Team {
   std::chrono::steady_clock::time_point next_check_;
 };
 
-// Waking a worker takes tens of microseconds, so a short operation keeps to the calling thread.
-inline Resources resources_for(Index work, Resources granted) {
-  constexpr Index kWorkPerThread = 1'500'000;
-  if (work / kWorkPerThread < granted.threads) {
-    granted.threads = work < kWorkPerThread ? 1 : static_cast<int>(work / kWorkPerThread);
-  }
-  return granted;
-}
+// An operation of fewer multiply-adds never has a second thread.
+inline constexpr Index kSmallestTeamWork = 600'000;
+
+// Waking a worker takes tens of microseconds, so a short operation keeps to the calling thread,
+// unless it closely follows another: in such a loop the workers stay awake.
+Resources resources_for(Index work, Resources granted);
 
 }  // namespace eigencoder

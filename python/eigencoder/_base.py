@@ -14,7 +14,17 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
 from ._backends import BACKENDS, choose_backend
-from ._backends.spec import UNSCALED, Affine, Array, Backend, Examples, Matrix, Network, Table
+from ._backends.spec import (
+    UNSCALED,
+    Affine,
+    Array,
+    Backend,
+    Examples,
+    Matrix,
+    Network,
+    NetworkFields,
+    Table,
+)
 from ._columns import ColumnStats
 from ._inputs import FLOAT32, READABLE, as_matrix, column_labels, is_dask, result_type
 from ._parameters import AUTO, FLAG, NONE, declared, integer, one_of, parameter
@@ -168,7 +178,7 @@ class Estimator(BaseEstimator):
 
     def _forward(
         self,
-        network: Network,
+        network: NetworkFields,
         X: Matrix,
         scaling: Affine,
         single: bool,

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
-from ._backends.spec import DECODE, ENCODE, Affine, Array, Matrix, Network
+from ._backends.spec import DECODE, ENCODE, Affine, Array, Matrix, Network, NetworkFields
 from ._base import Encoder, Shapes, row_wise, transaction
 from ._inputs import FLOAT32, as_weights, is_dask
 from ._parameters import ANYTHING, is_integer, number, parameter
@@ -25,6 +25,19 @@ def _with_fixed_signs(axes: Array, tolerance: float) -> Array:
     sizes = np.abs(axes)
     leaders = (sizes >= np.maximum.reduce(sizes, 1, keepdims=True) * (1 - tolerance)).argmax(1)
     return np.multiply(axes, np.sign(axes[np.arange(len(axes)), leaders, None]), order="C")
+
+
+class _SolvedOnUse:
+    """Stands behind a fitted attribute. Unlike ``__getattr__``, it slows no other look-up."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, model: "Subspace | None", owner: type) -> Any:
+        if model is None or vars(model).get("_summary_") is None:
+            raise AttributeError(f"{owner.__name__!r} object has no attribute {self._name!r}")
+        model._solve_summary()
+        return vars(model)[self._name]
 
 
 @dataclass(eq=False, repr=False)
@@ -89,11 +102,10 @@ class Subspace(Encoder):
             self.__dict__.pop(name, None)
         return self
 
-    def __getattr__(self, name: str) -> Any:
-        if name in self._solved_names and self.__dict__.get("_summary_") is not None:
-            self._solve_summary()
-            return self.__dict__[name]
-        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for name in cls._solved_names:
+            setattr(cls, name, _SolvedOnUse(name))
 
     def _request(self, rows: int | None, weight: float = 0) -> Request:
         """``rows`` is None while more may come."""
@@ -214,7 +226,8 @@ class Subspace(Encoder):
         return self.components_
 
     def _transform(self, X: Any) -> Matrix:
-        X, network = self._input(X), Network([self._encoding_axes()], [], ENCODE)
+        X, axes = self._input(X), self._encoding_axes()
+        network: NetworkFields = [axes], [], ENCODE
         return self._forward(network, X, self._scaling_, X.dtype == FLOAT32, False)
 
     @row_wise

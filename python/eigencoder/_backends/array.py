@@ -9,7 +9,18 @@ import scipy.sparse
 from .array_network import ArrayNetwork, ArrayTrainer, Reader, slices
 from .centred_sparse import CentredSparse
 from .device import Host
-from .spec import Affine, Array, Examples, Matrix, Moments, Network, Operand, Settings, Table
+from .spec import (
+    Affine,
+    Array,
+    Examples,
+    Matrix,
+    Moments,
+    Network,
+    NetworkFields,
+    Operand,
+    Settings,
+    Table,
+)
 
 # float32 holds a sum of this many products of 8-bit integers exactly.
 _SINGLE_BLOCK_ROWS = 256
@@ -51,7 +62,7 @@ class ArrayBackend:
 
     def predict(
         self,
-        network: Network,
+        network: NetworkFields,
         X: Matrix,
         scaling: Affine,
         single: bool,
@@ -59,7 +70,7 @@ class ArrayBackend:
         undo: Affine,
         single_output: bool,
     ) -> Matrix | None:
-        dtype = np.float32 if single_output else np.float64
+        network, dtype = Network(*network), np.float32 if single_output else np.float64
         projects = len(network.layers) == 1 and not network.intercepts and undo.shift is None
         if projects and scipy.sparse.issparse(X):
             axes = network.weights_of(network.layers[0]).astype(np.float64)

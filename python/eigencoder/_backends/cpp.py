@@ -17,14 +17,13 @@ from .spec import (
     Matrix,
     Moments,
     Network,
+    NetworkFields,
     Operand,
     Settings,
     Table,
 )
 
 _VALUE, _VELOCITY, _ENERGY = range(3)
-# The core keeps so few rows on one thread, so counting the cores would be wasted time.
-_FEW_ROWS = 6
 # Up to this size Eigen's QR algorithm is the fastest way to a whole spectrum.
 _LARGEST_SMALL_SPECTRUM = 32
 # Above this size, LAPACK's divide and conquer is, if most of the spectrum is wanted.
@@ -111,7 +110,7 @@ class CppBackend:
 
     def predict(
         self,
-        network: Network,
+        network: NetworkFields,
         X: Matrix,
         scaling: Affine,
         single: bool,
@@ -120,7 +119,7 @@ class CppBackend:
         single_output: bool,
     ) -> Matrix | None:
         parts = X if type(X) is np.ndarray else [_part(X)]
-        threads = 1 if X.shape[0] <= _FEW_ROWS else self._threads()
+        threads = self._n_threads or default_threads
         return core.predict(network, parts, scaling, single, gaps, undo, single_output, threads)
 
     def row_losses(
@@ -132,7 +131,6 @@ class CppBackend:
         loss: str,
         column_weights: Array | None = None,
     ) -> Matrix | None:
-        threads = 1 if examples.inputs.rows <= _FEW_ROWS else self._threads()
         return core.row_losses(
             network,
             *_table(examples.inputs),
@@ -141,7 +139,7 @@ class CppBackend:
             _targets(examples),
             LOSSES.index(loss),
             column_weights,
-            threads,
+            self._n_threads or default_threads,
         )
 
     def column_sums(self, table: Table, weights: Array | None, origin: Array) -> Array:

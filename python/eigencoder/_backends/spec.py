@@ -34,6 +34,10 @@ ENCODE = (Layer(0, transposed=True),)
 DECODE = (Layer(0),)
 
 
+# A Network's fields. A plain tuple is quicker to make, which shows in a call on one row.
+NetworkFields: TypeAlias = tuple[list[Array], list[Array], tuple[Layer, ...]]
+
+
 class Network(NamedTuple):
     coefs: list[Array]
     intercepts: list[Array]
@@ -143,7 +147,7 @@ class Backend(Protocol):
 
     def predict(
         self,
-        network: Network,
+        network: NetworkFields,
         X: Matrix,
         scaling: Affine,
         single: bool,

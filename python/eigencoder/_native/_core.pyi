@@ -3,6 +3,7 @@
 Functions that return None have met a value that is not finite, or have not converged.
 """
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
@@ -50,7 +51,7 @@ def predict(
     gaps: bool,
     output_scaling: _Scaling,
     single_output: bool,
-    threads: int,
+    threads: int | Callable[[], int],
     /,
 ) -> _Array | None: ...
 def row_losses(
@@ -62,7 +63,7 @@ def row_losses(
     targets: _Table | None,
     loss: int,
     column_weights: _Array | None,
-    threads: int,
+    threads: int | Callable[[], int],
     /,
 ) -> _Array | None: ...
 def column_sums(operand: _Operand, origin: _Array, threads: int, /) -> _Array: ...

@@ -338,7 +338,7 @@ class NetworkEstimator(Encoder):
 
     def _run(self, X: Any, depth: int | None = None, undo: Affine = UNSCALED) -> Matrix:
         """The output of the first ``depth`` layers, or of all."""
-        network = Network(self.coefs_, self.intercepts_, self._layers_[:depth])
+        network = self.coefs_, self.intercepts_, self._layers_[:depth]
         return self._forward(network, X, self._space_.scaling, self._single_, self._gaps, undo)
 
     def _transform(self, X: Any) -> Matrix:

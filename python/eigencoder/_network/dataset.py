@@ -16,6 +16,7 @@ from .._backends.spec import (
     Array,
     Backend,
     Examples,
+    Matrix,
     Moments,
     Network,
     Settings,
@@ -31,6 +32,7 @@ _WINDOW_ENTRIES = 2**26
 _BLOCKS_PER_WINDOW = 1024
 _WORK_PER_CALL = 2**33  # multiply-adds of the forward pass, between updates of the progress bar
 _BUFFER_ENTRIES = 2**19
+_LARGEST_COPY = 2**28  # bytes
 
 
 def shuffled_windows(rows: int, cols: int, batch: int, rng: np.random.Generator) -> Iterator[Array]:
@@ -54,6 +56,12 @@ def shuffled_windows(rows: int, cols: int, batch: int, rng: np.random.Generator)
             yield order
     if len(left):
         yield left
+
+
+def _for_shuffling(matrix: Matrix) -> Matrix:
+    """A shuffled row of a column-major array costs a cache miss per entry, so a copy repays."""
+    by_columns = isinstance(matrix, np.ndarray) and abs(matrix.strides[0]) < abs(matrix.strides[1])
+    return np.ascontiguousarray(matrix) if by_columns and matrix.nbytes <= _LARGEST_COPY else matrix
 
 
 def _take(table: Table, rows: Array) -> Table:
@@ -249,7 +257,9 @@ class LocalSession:
     def __init__(
         self, data: Dataset, network: Network, settings: Settings, state: TrainingState
     ) -> None:
-        self.data = data
+        inputs = data.examples.inputs
+        inputs = inputs._replace(parts=list(map(_for_shuffling, inputs.parts)))
+        self.data = replace(data, examples=data.examples._replace(inputs=inputs))
         self.rows = data.rows
         self.steps = state.steps
         self.batch = settings.batch_size
