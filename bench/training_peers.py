@@ -109,7 +109,7 @@ def with_jax(case: Case, X: Any, coefs: Any, intercepts: Any) -> Callable[[], fl
 def with_torch(
     case: Case, X: Any, coefs: Any, intercepts: Any, mode: str, device: str
 ) -> Callable[[], float]:
-    """``mode`` is "eager", "compiled", "graphs" (CUDA graphs) or "autocast" (compiled, bfloat16)."""
+    """``mode`` is "eager", "compiled", "graphs" (CUDA) or "autocast" (compiled, in bfloat16)."""
     import torch
 
     data = torch.from_numpy(X).to(device)

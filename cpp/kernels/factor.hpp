@@ -19,8 +19,8 @@ class Factor : public PanelMatrix<Word> {
   [[nodiscard]] const PanelMatrix<Word>& across() const { return *this; }
   [[nodiscard]] const PanelMatrix<Word>& down() const { return *this; }
 
-  // Brings both forms up to date for rows of one panel. The rows start at an even one, and may end
-  // at an odd one only if no row after them counts.
+  // Brings both forms up to date for a block, which starts at a panel. The rows start at an even
+  // one, and may end at an odd one only if no row after them counts.
   void refresh(Range /*rows*/, Range /*cols*/) {}
 };
 
@@ -34,7 +34,7 @@ class Factor<BfloatWord> : public PanelMatrix<float> {
       : PanelMatrix<float>(std::move(matrix)),
         across_(rows(), words_for<BfloatWord>(cols())),
         down_(words_for<BfloatWord>(rows()), cols()) {
-    for (Index panel = 0; panel < panels(); ++panel) refresh({0, rows()}, panel_cols(panel));
+    refresh({0, rows()}, {0, cols()});
   }
 
   [[nodiscard]] const PanelMatrix<BfloatWord>& across() const { return across_; }

@@ -41,7 +41,7 @@ Strip<const T> plain_rows(const DenseView& matrix, Index row, Index col) {
           matrix.row_stride / Index{sizeof(T)}};
 }
 
-// Starts loading the rows of a small batch, whose step is too short to hide a wait for memory.
+// Starts loading the rows, if they are few enough not to stall on it.
 void prefetch(const Table& table, RowSelection rows);
 
 // Gathers from a plain matrix.

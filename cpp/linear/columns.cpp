@@ -48,8 +48,10 @@ Totals general_totals(const double* entry, Index rows, Doubles centre, const dou
 
 void add_block(const PanelMatrix<double>& block, Index rows, const double* weights,
                const PanelMatrix<double>& origin, Index first_col, Index cols,
-               PanelMatrix<double>& sums) {
+               PanelMatrix<double>& sums, std::span<const std::byte> upcoming) {
+  Lookahead lookahead(upcoming, ceil_div(cols, kLanes<double>));
   for (Index col = 0; col < cols; col += kLanes<double>) {
+    lookahead.advance();
     const Doubles centre = origin.load(0, first_col + col);
     Totals total = plain_totals(block.at(0, col), rows, centre);
     if (weights != nullptr || std::isnan(sum(total[kSum]))) {
@@ -95,7 +97,9 @@ void column_sums(const Table& table, const double* weights, const double* origin
       const Range rows{first, std::min(first + step, share.end)};
       gather(table, {rows}, cols, block);
       add_block(block, rows.size(), weights != nullptr ? weights + first : nullptr, centres,
-                cols.begin, cols.size(), sum);
+                cols.begin, cols.size(), sum,
+                slabs == 1 ? memory_of(table, {rows.end, rows.end + step})
+                           : std::span<const std::byte>{});
       team.checkpoint(thread);
     }
   });

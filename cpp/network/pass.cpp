@@ -63,7 +63,7 @@ template <class Body>
 void Pass<Word>::for_row_blocks(Team& team, Index work_per_row, const Body& body) const {
   const Index rows = chunk_.rows.size();
   if (team.size() == 1) return body(Range{0, rows});
-  const Index step = std::clamp<Index>(ceil_div(rows, team.size()), 1, 32);
+  const Index step = std::min<Index>(round_up(ceil_div(rows, team.size()), 2), 32);
   team.run(ceil_div(rows, step), rows * work_per_row,
            [&](Index task, int /*thread*/) { body(nth_block(task, step, rows)); });
 }
@@ -161,16 +161,6 @@ Dropout<SumOf<Word>> Pass<Word>::dropout_before(Index layer) const {
 }
 
 template <class Word>
-void Pass<Word>::refresh(Factor<Word>& factor, Team& team) const {
-  if constexpr (kNumbersPerWord<Word> > 1) {
-    const Index rows = chunk_.rows.size();
-    team.run(
-        factor.panels(), rows * factor.cols() * kElementWork,
-        [&](Index panel, int /*thread*/) { factor.refresh({0, rows}, factor.panel_cols(panel)); });
-  }
-}
-
-template <class Word>
 void Pass<Word>::corrupt_rows(Range rows) {
   if (inputs_[first_trained_] != &corrupted_) return;
   corrupt(values_[first_trained_], rows, model_.settings.noise, model_.noise_table,
@@ -190,32 +180,37 @@ void Pass<Word>::load(const Examples& examples, Team& team) {
     } else if (model_.settings.gaps) {
       fill_gaps(data, rows);
     }
+    inputs_.front()->refresh(rows, {0, data.cols()});
   });
 }
 
 template <class Word>
 void Pass<Word>::forward(Index layer, Team& team) {
   const Layer& spec = model_.layers[layer];
-  PanelMatrix<T>& output = values_[layer + 1];
+  Factor<Word>& output = values_[layer + 1];
+  const bool last = &output == &values_.back();
   // The loss applies the last activation, and corrupt_rows the first dropout.
-  const Activation activation = &output == &values_.back() ? Activation::identity : spec.activation;
+  const Activation activation = last ? Activation::identity : spec.activation;
   const Dropout<T> dropout = dropout_before(layer + 1);
-  refresh(*inputs_[layer], team);
   apply_weights(team, *inputs_[layer], model_.parameters[spec.weights].value, spec.transposed,
                 output, [&](Range rows, Range cols) {
                   add_bias_and_activate(output, rows, cols,
                                         model_.parameters[spec.bias].value.at(0, cols.begin),
                                         activation);
                   if (layer >= first_trained_) dropout.apply(output, rows, cols);
+                  if (!last) output.refresh(rows, cols);
                 });
-  if (layer + 1 == first_trained_) {
-    for_row_blocks(team, output.cols() * kElementWork, [&](Range rows) { corrupt_rows(rows); });
+  if (inputs_[layer + 1] == &corrupted_) {
+    for_row_blocks(team, output.cols() * kElementWork, [&](Range rows) {
+      corrupt_rows(rows);
+      corrupted_.refresh(rows, {0, output.cols()});
+    });
   }
 }
 
 template <class Word>
 double Pass<Word>::measure(const Examples& examples, Team& team) {
-  PanelMatrix<T>& output = values_.back();
+  Factor<Word>& output = values_.back();
   const PanelMatrix<T>& targets =
       examples.targets.parts.empty() ? values_[first_trained_] : targets_;
   const auto weight = [&](Index row) {
@@ -226,6 +221,7 @@ double Pass<Word>::measure(const Examples& examples, Team& team) {
       losses_[row] = row_loss(model_.settings.loss, model_.layers.back().activation, output,
                               targets, row, static_cast<T>(weight(row) * chunk_.gradient_scale));
     }
+    output.refresh(rows, {0, output.cols()});
   });
   double total = 0;
   for (Index row = 0; row < chunk_.rows.size(); ++row) total += weight(row) * losses_[row];
@@ -243,10 +239,11 @@ void Pass<Word>::trim() {
   std::iota(ranking.begin(), ranking.end(), 0);
   std::ranges::nth_element(ranking, ranking.begin() + ignored, std::greater{},
                            [&](Index row) { return losses_[row]; });
-  PanelMatrix<T>& delta = values_.back();
+  Factor<Word>& delta = values_.back();
   for (const Index row : ranking.first(ignored)) {
     for (Index col = 0; col < delta.cols(); col += kLanes<T>) delta.store(row, col, T{0});
   }
+  delta.refresh({0, rows}, {0, delta.cols()});
 }
 
 // From the delta of `layer` to the delta of the one below.
@@ -255,7 +252,7 @@ void Pass<Word>::backward(Index layer, Team& team) {
   const Layer& spec = model_.layers[layer];
   const Factor<Word>& above = layer < std::ssize(deltas_) ? deltas_[layer] : values_.back();
   const PanelMatrix<T>& value = values_[layer];
-  PanelMatrix<T>& delta = deltas_[layer - 1];
+  Factor<Word>& delta = deltas_[layer - 1];
   const Dropout<T> dropout = dropout_before(layer);
   apply_weights(team, above, model_.parameters[spec.weights].value, !spec.transposed, delta,
                 [&](Range rows, Range cols) {
@@ -269,8 +266,8 @@ void Pass<Word>::backward(Index layer, Team& team) {
                           g.store(row, col, through_activation<Kind>(g.load(row, col), y));
                         });
                   });
+                  delta.refresh(rows, cols);
                 });
-  refresh(deltas_[layer - 1], team);
 }
 
 template <class Word>
@@ -280,7 +277,6 @@ double Pass<Word>::run(const Examples& examples, const Chunk& chunk, Team& team)
   load(examples, team);
   for (Index layer = 0; layer < depth; ++layer) forward(layer, team);
   const double loss = measure(examples, team);
-  refresh(values_.back(), team);
   for (Index layer = depth - 1; layer > first_trained_; --layer) backward(layer, team);
   return loss;
 }

@@ -62,7 +62,6 @@ class Pass {
                      bool transposed, PanelMatrix<T>& output, const Finish& finish);
 
   [[nodiscard]] Dropout<T> dropout_before(Index layer) const;
-  void refresh(Factor<Word>& factor, Team& team) const;
   void load(const Examples& examples, Team& team);
   void corrupt_rows(Range rows);
   void forward(Index layer, Team& team);

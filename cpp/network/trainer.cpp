@@ -60,6 +60,9 @@ class PanelTrainer final : public Trainer {
       constexpr Index kSlices = 8;
       return block.cols.begin * kSlices / model_.parameters[block.parameter].value.cols();
     });
+    for (const ParameterBlock& block : blocks_) {
+      first_squares_.push_back(first_squares_.back() + ceil_div(block.rows.size(), kWidth));
+    }
     for (Index lane = 0; lane < plan_.lanes; ++lane) lanes_.emplace_back(model_, plan_.chunk_rows);
     if (plan_.chunk_rows < settings.batch_size) allocate_gradients();
   }
@@ -74,14 +77,13 @@ class PanelTrainer final : public Trainer {
     double loss = 0;
     for (Index step = 0; step < std::ssize(rates) && std::isfinite(loss); ++step) {
       const RowSelection batch{nth_block(step, batch_size, std::ssize(order)), order.data()};
-      if (step + 1 < std::ssize(rates)) {
-        prefetch(examples.inputs,
-                 {nth_block(step + 1, batch_size, std::ssize(order)), order.data()});
-      }
+      const RowSelection next{
+          {batch.range.end, std::min(batch.range.end + batch_size, std::ssize(order))},
+          order.data()};
       const RandomField random = RandomField(model_.settings.seed).split(steps_taken + step);
       const Update<T> update(model_.settings, rates[step], steps_taken + step + 1);
       loss += batch.size() <= plan_.chunk_rows
-                  ? fused_step(examples, batch, random, update, team)
+                  ? fused_step(examples, batch, next, random, update, team)
                   : chunked_step(examples, batch, random, update, team);
       if (step % kStepsPerCheck == 0) team.checkpoint();
     }
@@ -150,25 +152,30 @@ class PanelTrainer final : public Trainer {
     }
   }
 
-  // Calls body on every square of every trained parameter.
+  // Calls body on every square of every trained parameter, and its number.
   template <class Body>
   void for_squares(Team& team, Index work_per_weight, const Body& body) const {
     team.run(std::ssize(blocks_), work_per_row_ * work_per_weight, [&](Index task, int /*thread*/) {
       const ParameterBlock& block = blocks_[task];
+      Index square = first_squares_[task];
       for (Index row = block.rows.begin; row < block.rows.end; row += kWidth) {
-        body(ParameterBlock{
-            block.parameter, {row, std::min(row + kWidth, block.rows.end)}, block.cols});
+        body(
+            ParameterBlock{
+                block.parameter, {row, std::min(row + kWidth, block.rows.end)}, block.cols},
+            square++);
       }
     });
   }
 
   // The optimizer spends each square of the gradient as soon as it exists, so none is stored.
-  double fused_step(const Examples& examples, RowSelection batch, RandomField random,
-                    const Update<T>& update, Team& team) {
+  // Meanwhile the next batch arrives from memory, a little with each square.
+  double fused_step(const Examples& examples, RowSelection batch, RowSelection next,
+                    RandomField random, const Update<T>& update, Team& team) {
     Pass<Word>& pass = lanes_.front().pass;
     const double loss =
         pass.run(examples, {batch, 1.0 / static_cast<double>(batch.size()), random}, team);
-    for_squares(team, batch.size() + kUpdateWork, [&](const ParameterBlock& block) {
+    for_squares(team, batch.size() + kUpdateWork, [&](const ParameterBlock& block, Index square) {
+      prefetch(examples.inputs, next.slice(nth_share(square, first_squares_.back(), next.size())));
       Parameter<Word>& parameter = model_.parameters[block.parameter];
       Square<T> gradient;
       pass.gradient(block, gradient.data(), Write::replace);
@@ -204,7 +211,7 @@ class PanelTrainer final : public Trainer {
         const RowSelection rows = batch.slice(nth_block(chunk, plan_.chunk_rows, batch.size()));
         lane.loss += lane.pass.run(
             examples, {rows, 1.0 / static_cast<double>(batch.size()), random.split(chunk)}, crew);
-        for_squares(crew, rows.size(), [&](const ParameterBlock& block) {
+        for_squares(crew, rows.size(), [&](const ParameterBlock& block, Index /*square*/) {
           lane.pass.gradient(block, gradient_of(lane, block),
                              chunk == share.begin ? Write::replace : Write::add);
         });
@@ -219,7 +226,7 @@ class PanelTrainer final : public Trainer {
         run_lane(lane, alone, thread);
       });
     }
-    for_squares(team, kUpdateWork + 4 * lanes, [&](const ParameterBlock& block) {
+    for_squares(team, kUpdateWork + 4 * lanes, [&](const ParameterBlock& block, Index /*square*/) {
       T* total = gradient_of(lanes_.front(), block);
       for (Index lane = 1; lane < lanes; ++lane) {
         const T* part = gradient_of(lanes_[lane], block);
@@ -244,7 +251,8 @@ class PanelTrainer final : public Trainer {
   Plan plan_;
   Penalty<T> penalty_;
   std::vector<ParameterBlock> blocks_;
-  std::deque<Lane> lanes_;  // a Pass points into itself, so lanes must not move
+  std::vector<Index> first_squares_{0};  // of each block, then their total
+  std::deque<Lane> lanes_;               // a Pass points into itself, so lanes must not move
 };
 
 }  // namespace

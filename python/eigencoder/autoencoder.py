@@ -38,8 +38,8 @@ class Autoencoder(NetworkEstimator):
     code_activation : str, default="auto"
         "auto" is "identity", unless ``activation`` names every layer or there is only one.
     output_activation : str, default="auto"
-        "auto" is "sigmoid" for cross-entropy and otherwise "identity", unless there is ``noise`` and
-        the data is pixels that lie mostly near their bounds, like ink on paper.
+        "auto" is "sigmoid" for cross-entropy and otherwise "identity", unless there is ``noise``
+        and the data is pixels that lie mostly near their bounds, like ink on paper.
     loss : {"squared_error", "cross_entropy"}, default="squared_error"
     missing : {"error", "ignore"}, default="error"
         With "ignore", NaN marks a gap, which is left out of the loss and the scores.
