@@ -39,8 +39,8 @@ class ByteReader {
     team.run(ceil_div(matrix_.cols, kTaskCols), rows.size() * matrix_.cols * 2,
              [&](Index task, int /*thread*/) {
                const Range cols = nth_block(task, kTaskCols, matrix_.cols);
-               pack_words(rows, cols, 0, left_.view());
-               if (kRightOffset != 0) pack_words(rows, cols, kRightOffset, right_.view());
+               pack_left(rows, cols);
+               if (kRightOffset != 0) derive_right(rows.size(), cols);
              });
   }
 
@@ -50,9 +50,26 @@ class ByteReader {
   }
 
  private:
-  void pack_words(Range rows, Range cols, std::uint32_t offset, PanelView<Word> target) const {
-    constexpr Index kWidth = kPanelWidth<Word>;
-    const std::uint32_t flip = sign_offset(matrix_) ^ offset;
+  static constexpr Index kWidth = kPanelWidth<Word>;
+
+  void derive_right(Index rows, Range cols) {
+    for (Index word = 0; word < words_for<Word>(rows); ++word) {
+      const auto flip = static_cast<std::uint32_t>(
+          make_word([&](Index i) { return word * kRowsPerWord + i < rows ? kRightOffset : 0U; }));
+      for (Index col = cols.begin; col < cols.end; col += kWidth) {
+        const Word* from = left_.at(word, col);
+        Word* to = right_.at(word, col);
+#pragma omp simd
+        for (Index j = 0; j < kWidth; ++j) {
+          to[j] = static_cast<Word>(static_cast<std::uint32_t>(from[j]) ^ flip);
+        }
+      }
+    }
+  }
+
+  void pack_left(Range rows, Range cols) {
+    const PanelView<Word> target = left_.view();
+    const std::uint32_t flip = sign_offset(matrix_);
     const Index row_stride = matrix_.row_stride;
     const Index col_stride = matrix_.col_stride;
     const std::byte* first = matrix_.data + rows.begin * row_stride;
@@ -77,7 +94,7 @@ class ByteReader {
         out[word * kWidth] = word_at(word, col * col_stride);
       }
     }
-    // Rows that the last word lacks are zero in the right factor.
+    // Rows that the last word lacks are zero in both factors.
     const Index done = whole_words * kRowsPerWord;
     for (Index col = cols.begin; done < rows.size() && col < cols.end; ++col) {
       *target.at(whole_words, col) = make_word([&](Index i) {

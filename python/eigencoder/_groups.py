@@ -18,9 +18,10 @@ _SEPARATION = 3.2
 def _distances(Z: Matrix, centres: Matrix) -> Matrix:
     """Squared, over the columns that are present, less a constant per row."""
     xp = namespace_of(Z)
+    distances = (centres * centres).sum(axis=1) - 2 * (Z @ centres.T)
+    if not xp.isnan(distances).any():
+        return distances
     gaps = xp.isnan(Z)
-    if not gaps.any():
-        return (centres * centres).sum(axis=1) - 2 * (Z @ centres.T)
     return (~gaps).astype(Z.dtype) @ (centres * centres).T - 2 * (xp.where(gaps, 0, Z) @ centres.T)
 
 
@@ -30,11 +31,12 @@ def nearest(Z: Matrix, centres: Matrix) -> Matrix:
 
 def _trimmed_means(Z: Array) -> Array:
     """k-means on the rows' core, dropping centres until each holds a large share."""
-    norms = (Z * Z).sum(axis=1)
+    norms = np.einsum("ij,ij->i", Z, Z)
     # A distant minority is sure to hold one of the outer starting points.
     centres = Z[np.argsort(norms)[(np.array(_STARTS) * len(Z)).astype(np.intp)]]
     core_size = max(1, int(_CORE_SHARE * len(Z)))
     while True:
+        earlier = np.empty((0, 0))
         for _ in range(_ROUNDS):
             distances = _distances(Z, centres)
             labels = distances.argmin(axis=1)
@@ -42,6 +44,9 @@ def _trimmed_means(Z: Array) -> Array:
             members = np.zeros((len(centres), len(Z)))
             members[labels[core[:core_size]], core[:core_size]] = 1
             sizes = members.sum(axis=1, keepdims=True)
+            if np.array_equal(members, earlier):
+                break
+            earlier = members
             centres = np.where(sizes > 0, members @ Z / np.maximum(sizes, 1), centres)
         # A looser group loses more rows to the core's limit, so its fringe counts half.
         sizes = (sizes[:, 0] + np.bincount(labels, minlength=len(centres))) / 2
@@ -54,7 +59,8 @@ def find_groups(Z: Array, rng: np.random.Generator) -> tuple[Array, Array]:
     """Centres, and the group of each: centres with no empty space between them share one."""
     from scipy.sparse.csgraph import connected_components
 
-    Z = np.nan_to_num(Z[rng.permutation(len(Z))[:_SAMPLE_ROWS]])
+    Z = Z[rng.permutation(len(Z))[:_SAMPLE_ROWS]]
+    Z[np.isnan(Z)] = 0
     mean = Z.mean(axis=0)
     centres = _trimmed_means(Z - mean) + mean
     labels = nearest(Z, centres)

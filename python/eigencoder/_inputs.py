@@ -1,5 +1,6 @@
 """Turns what users pass into matrices that a backend reads, without a copy where it can."""
 
+import math
 import sys
 from typing import Any, NoReturn
 
@@ -13,6 +14,7 @@ from ._backends.spec import Array, Matrix
 
 READABLE = frozenset(map(np.dtype, ("f4", "f8", "u1", "?", "i1", "u2", "i2", "i4", "i8")))
 FLOAT32 = np.dtype(np.float32)
+_SMALL_FRAME = 20_000  # entries
 
 
 def result_type(X: Matrix) -> Any:
@@ -35,6 +37,11 @@ def _refuse_column(name: str, column: Any, dtype: Any) -> NoReturn:
 
 
 def _from_pandas(frame: Any, name: str) -> Array:
+    if math.prod(frame.shape) <= _SMALL_FRAME:
+        # Converting is quicker than listing the types. Only float32 can hide a mix that matters.
+        values = frame.to_numpy()
+        if values.dtype in READABLE and values.dtype != FLOAT32:
+            return values
     dtypes = frame.dtypes.tolist()
     if dtypes and dtypes.count(dtypes[0]) == len(dtypes) and dtypes[0] in READABLE:
         return frame.to_numpy()

@@ -51,7 +51,8 @@ LARGEST_INPUT = 1e15  # to a model, in the scaled space: its square still fits f
 
 def _column_means(errors: Array) -> Array:
     """Over the entries that are present; zero if there are none."""
-    return np.nansum(errors, axis=0) / np.maximum((~np.isnan(errors)).sum(axis=0), 1)
+    present = ~np.isnan(errors)
+    return errors.sum(axis=0, where=present) / np.maximum(present.sum(axis=0), 1)
 
 
 @dataclass(eq=False, repr=False)
@@ -191,14 +192,15 @@ class AnomalyDetector(OutlierMixin, Estimator):
     def _fit_groups(self, Z: Array, rng: np.random.Generator) -> None:
         self._centres_, self._groups_ = find_groups(Z, rng)
         labels = nearest(Z, self._centres_)
-        residuals = Z - self._centres_[labels]
         # The noise is a share of the columns' spread, whatever their scale.
-        spread = float(np.sqrt(np.nanmean((Z - np.nan_to_num(Z).mean(axis=0)) ** 2))) or 1.0
+        stats = ColumnStats.of(self._backend(Z), Z)
+        spread = float(np.sqrt(stats.squares.sum() / max(stats.weight.sum(), 1))) or 1.0
         cols = Z.shape[1]
         self.estimators_: list[Any] = []
         for group in range(self._groups_.max() + 1):
-            rows = residuals[self._groups_[labels] == group]
-            rows = rows if len(rows) else residuals
+            own = self._groups_[labels] == group
+            own = own if own.any() else ~own
+            rows = Z[own] - self._centres_[labels[own]]
             model = DenoisingAutoencoder(
                 (32, int(np.clip(cols // 2, 2, 16))),
                 activation="tanh",

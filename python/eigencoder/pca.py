@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ._backends import beside, namespace_of
-from ._backends.spec import ENCODE, Array, Matrix, Network
+from ._backends.spec import DECODE, ENCODE, UNSCALED, Array, Matrix, Network
 from ._base import Shapes, row_wise
 from ._inputs import FLOAT32
 from ._parameters import AUTO, FLAG, RANDOM_STATE, integer, number, one_of, parameter
@@ -132,13 +132,23 @@ class PCA(Subspace):
         return np.where(variances > 0, variances, floor), self.noise_variance_ or floor
 
     def _matrix(self, along: Array, across: float, units: Array | None) -> Array:
-        axes = self.components_.astype(np.float64)
         across = across if self.n_components_ < self.n_features_in_ else 0.0
-        matrix = (axes.T * (along - across)) @ axes
-        matrix[np.diag_indices_from(matrix)] += across
-        if units is not None:
-            matrix *= np.outer(units, units)
-        return matrix.astype(self.components_.dtype, copy=False)
+        axes = self.components_ if units is None else self.components_ * units
+        dtype = self.components_.dtype
+        left, right = (axes.T * (along - across)).astype(dtype), axes.astype(dtype, order="C")
+        matrix = self._backend(left).predict(
+            ([right], [], DECODE),
+            left,
+            UNSCALED,
+            dtype == FLOAT32,
+            False,
+            UNSCALED,
+            dtype == FLOAT32,
+        )
+        if matrix is None:
+            raise ValueError(f"The matrix overflows {dtype}. Rescale the data, or use float64.")
+        matrix.reshape(-1)[:: len(matrix) + 1] += across if units is None else across * units**2
+        return matrix
 
     def get_covariance(self) -> Array:
         """The covariance matrix of the probabilistic PCA model, in the data's units."""

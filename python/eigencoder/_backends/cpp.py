@@ -24,8 +24,8 @@ from .spec import (
 )
 
 _VALUE, _VELOCITY, _ENERGY = range(3)
-# Up to this size Eigen's QR algorithm is the fastest way to a whole spectrum.
-_LARGEST_SMALL_SPECTRUM = 32
+# Up to this size Eigen's QR algorithm is fastest; to twice that, if most of the spectrum is wanted.
+_LARGEST_SMALL_SPECTRUM = 20
 # Above this size, LAPACK's divide and conquer is, if most of the spectrum is wanted.
 _LARGEST_OWN_SPECTRUM = 128
 
@@ -167,7 +167,7 @@ class CppBackend:
     def eigh(self, matrix: Matrix, count: int) -> tuple[Array, Array]:
         size = len(matrix)
         pairs = None
-        if size <= _LARGEST_SMALL_SPECTRUM:
+        if size <= _LARGEST_SMALL_SPECTRUM * (1 + (2 * count > size)):
             pairs = core.all_eigenpairs(matrix.astype(np.float64, order="C"))
         elif size <= _LARGEST_OWN_SPECTRUM or 3 * count <= size:
             matrix = np.require(matrix, requirements=["C", "A"])
