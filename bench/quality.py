@@ -61,15 +61,18 @@ def default_fashion(folder: Path | None, seed: int) -> Figures:
 @task
 def stacked_mnist(folder: Path | None, seed: int) -> Figures:
     model = ec.DeepClassifier(
-        (1000, 500),
-        pretrain_epochs=12,
-        epochs=80,
+        (800, 400, 400),
+        pretrain_epochs=4,
+        epochs=170,
         noise_level=0.35,
         hidden_noise_level=0.2,
-        input_dropout=0.25,
-        dropout=0.2,
-        learning_rate=1.5e-3,
+        input_noise=0.4,
+        input_dropout=0,
+        dropout=0.1,
+        batch_size=256,
+        learning_rate=2e-3,
         weight_decay=4e-5,
+        precision="bfloat16",
         random_state=seed,
     )
     return error_percent(model, "mnist", folder)

@@ -27,6 +27,18 @@ def test_classifier_learns_digits(backend, digits):
     assert [len(curve) for curve in (*model.pretrain_curves_, model.loss_curve_)] == [3, 15]
 
 
+def test_input_noise_acts_as_ridge_regression_and_spares_validation(backend, rng):
+    x = rng.normal(size=(4000, 1)) * 50
+    model = ec.DeepRegressor(
+        (8,), activation="identity", dropout=0, weight_decay=0, pretrain_epochs=0, epochs=20
+    )
+    model.set_params(input_noise=1, backend=backend, random_state=0)
+    model.fit(x, x[:, 0], X_val=x, y_val=x[:, 0])
+    # Noise as large as the signal halves the best slope.
+    assert_allclose(np.diff(model.predict([[0], [100]])), 50, atol=2)
+    assert_allclose([model.loss_curve_[-1], model.validation_curve_[-1]], [0.5, 0.25], atol=0.03)
+
+
 def test_regressor_predicts_in_the_targets_units(backend, rng):
     X = rng.normal(size=(400, 3)) * [1, 1e4, 1e-4] + 1e3
     y = np.column_stack([1e6 + 5 * X[:, 0], 1e-3 * np.abs(X[:, 1] - 1e3)])

@@ -109,7 +109,8 @@ def _restore_estimator(
     node: dict[str, Any], decode: Callable[[Any], Any], version: int
 ) -> Estimator:
     cls = _ESTIMATORS[node["type"]]
-    if {name for name, *_ in declared(cls)} != set(node["parameters"]):
+    expected = {name for name, *_ in declared(cls)} - ({"input_noise"} if version < 2 else set())
+    if expected != set(node["parameters"]):
         raise ValueError(f"its parameters are not those of {cls.__name__}")
     model = cls(**{name: decode(item) for name, item in node["parameters"].items()})
     if model.backend == "cupy":

@@ -33,6 +33,9 @@ class DeepClassifier(ClassifierMixin, SupervisedNetwork):
     Parameters
     ----------
     hidden_layer_sizes : sequence of int, default=(128, 128)
+    input_noise : float, default=0
+        The standard deviation of Gaussian noise on the scaled inputs while fine-tuning. Pixels
+        are scaled onto [0, 1], and other columns to unit spread. It suits long runs.
     encoder : fitted Autoencoder, optional
         Its encoder and scaling replace the hidden layers and pretraining. It is left unchanged.
     unlabeled_label : optional
@@ -112,7 +115,7 @@ class DeepClassifier(ClassifierMixin, SupervisedNetwork):
         return len(self.classes_), "softmax"
 
     def _settings(self, data: Source) -> Settings:
-        return self._common_settings(data.rows, "class_entropy")
+        return self._tuning_settings(data.rows, "class_entropy")
 
     def _train_head(self, labelled: Source, everything: Source, validation: Source | None) -> None:
         self._fine_tune(labelled, validation)
@@ -215,7 +218,7 @@ class DeepRegressor(RegressorMixin, SupervisedNetwork):
         return self.n_outputs_, "identity"
 
     def _settings(self, data: Source) -> Settings:
-        return self._common_settings(data.rows, "squared_error")
+        return self._tuning_settings(data.rows, "squared_error")
 
     def _expected_shapes(self) -> Shapes:
         arrays = enumerate((*self._target_scaling_, self.intercepts_[-1]))

@@ -115,7 +115,7 @@ class Source(Protocol):
         """A copy of at most ``count`` random rows."""
 
     def mean_loss(self, network: Network, settings: Settings) -> float:
-        """With the settings' noise, drawn the same way at every call; without penalties."""
+        """Without penalties. An autoencoder's noise is drawn the same way at every call."""
 
     def session(self, network: Network, settings: Settings) -> Session: ...
 
@@ -223,10 +223,11 @@ class Dataset:
         for block in self.blocks():
             clean = scaled_values(block.inputs)
             noisy = corrupt(clean, settings.noise, settings.noise_table, rng)
-            yield Examples(Table([noisy]), block.targets or Table([clean]), block.weights)
+            yield Examples(Table([noisy]), Table([clean]), block.weights)
 
     def loss_and_weight(self, network: Network, settings: Settings) -> tuple[float, float]:
-        if settings.noise is not None:
+        # Beside targets, noise is an aid to training and not a part of the task.
+        if settings.noise is not None and not self.has_targets:
             blocks = self._noisy_blocks(settings)
         else:
             blocks = iter([self.examples]) if self.subset is None else self.blocks()

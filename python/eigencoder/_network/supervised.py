@@ -7,14 +7,15 @@ from typing import Any, Self
 import numpy as np
 
 from .._backends import to_host
-from .._backends.spec import ACTIVATIONS, NOISES, UNSCALED, Affine, Array, Layer, Matrix
+from .._backends.spec import ACTIVATIONS, NOISES, UNSCALED, Affine, Array, Layer, Matrix, Settings
 from .._base import transaction
 from .._columns import ColumnStats
 from .._inputs import as_weights, is_dask
-from .._parameters import ANYTHING, AUTO, integer, one_of, one_or_more, parameter
+from .._parameters import ANYTHING, AUTO, integer, number, one_of, one_or_more, parameter
 from .base import NetworkEstimator
 from .dataset import Dataset, Source
 from .initial import start_from_pca
+from .noise import noise_table
 from .scaling import choose_space
 
 
@@ -25,6 +26,7 @@ class SupervisedNetwork(NetworkEstimator):
     )
     pretrain_epochs: int | str = parameter("auto", AUTO | integer(0))
     noise: str | None = parameter("masking", one_of(*NOISES))
+    input_noise: float = parameter(0.0, number(0))
     encoder: Any = parameter(None, ANYTHING)
     unlabeled_label: Any = parameter(None, ANYTHING)
 
@@ -145,6 +147,14 @@ class SupervisedNetwork(NetworkEstimator):
             self.coefs_[i][:], self.intercepts_[i][:] = encoder.coefs_[i], encoder.intercepts_[i]
 
     # ---- Training
+
+    def _tuning_settings(self, rows: int, loss: str) -> Settings:
+        settings = self._common_settings(rows, loss)
+        if not self.input_noise:
+            return settings
+        space = self._space_._replace(scaling=UNSCALED)
+        table = noise_table("gaussian", self.input_noise, space, relative=False)
+        return settings._replace(noise="gaussian", noise_table=table)
 
     def _dropout_rates(self) -> list[float]:
         # A narrow layer has no units to spare.
