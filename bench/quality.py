@@ -1,4 +1,4 @@
-"""How good the models are. The full run takes most of an hour on two cores; see --only."""
+"""How good the models are. The full run takes about half an hour on two cores; see --only."""
 
 import time
 import warnings
@@ -123,7 +123,7 @@ def deep_autoencoder(folder: Path | None, seed: int) -> Figures:
         (1000, 500, 250, 30),
         tied=True,
         loss="cross_entropy",
-        epochs=95,
+        epochs=170,
         learning_rate=2e-3,
         weight_decay=3e-4,
         random_state=seed,
