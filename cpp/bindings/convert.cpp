@@ -37,7 +37,7 @@ std::optional<SparseView> checked_sparse_view(py::handle csr) {
   // Columns may fail to rise only where a row starts. Counting needs no branch per row.
   Index outside = 0;
   for (const std::int32_t column : columns) {
-    outside += static_cast<Index>(column < 0) | static_cast<Index>(column >= width);
+    outside += static_cast<Index>(column < 0) + static_cast<Index>(column >= width);
   }
   const auto falls_at = [&](Index i) { return static_cast<Index>(columns[i - 1] >= columns[i]); };
   Index falls = 0;

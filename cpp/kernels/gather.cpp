@@ -129,7 +129,7 @@ class SlabScaling {
   // costs it no digits. Returns whether it has the range, and the second part is small once scaled.
   bool split(Index cols) {
     int unfit = 0;
-#pragma omp simd reduction(| : unfit)
+#pragma omp simd reduction(+ : unfit)
     for (Index j = 0; j < cols; ++j) {
       // GCC 12's vectoriser drops the rounding of a cast to float and back, so bits are masked.
       const auto high = std::bit_cast<double>(std::bit_cast<std::uint64_t>(shift_[j]) & kFloatBits);
@@ -137,8 +137,8 @@ class SlabScaling {
       low_[j] = static_cast<float>(shift_[j] - high);
       single_factor_[j] = static_cast<float>(factor_[j]);
       const float size = std::abs(single_factor_[j]);
-      unfit |= static_cast<int>(size < 1e-15F) | static_cast<int>(size > 1e15F) |
-               static_cast<int>(std::abs(high_[j]) > 1e30F) |
+      unfit += static_cast<int>(size < 1e-15F) + static_cast<int>(size > 1e15F) +
+               static_cast<int>(std::abs(high_[j]) > 1e30F) +
                static_cast<int>(std::abs(low_[j]) * size > 1);
     }
     return unfit == 0;

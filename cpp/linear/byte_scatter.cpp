@@ -18,7 +18,7 @@ template <class Number>
 Word make_word(const Number& number) {
   std::uint32_t bits = 0;
   for (std::uint32_t i = 0; i < kRowsPerWord; ++i) {
-    bits |= std::uint32_t{number(i)} << (i * (32U / kRowsPerWord));
+    bits |= std::uint32_t{number(i)} << (i * std::uint32_t{32 / kRowsPerWord});
   }
   return static_cast<Word>(bits);
 }

@@ -29,10 +29,10 @@ def _require_symmetric(backend: Backend, A: Matrix) -> None:
         probe = np.cos(np.arange(len(A), dtype=np.float64) ** 2 + 0.5)[:, None]
         forward, backward = backend.product(m, probe), backend.transposed_product(m, probe)
     xp = namespace_of(forward)
-    size = float(xp.abs(forward).max())
+    size = float(xp.absolute(forward).max())
     if not math.isfinite(size):
         ColumnStats.of(backend, A).refuse("A", None, False)
-    if float(xp.abs(forward - backward).max()) > (1e-3 if m.single else 1e-6) * size:
+    if float(xp.absolute(forward - backward).max()) > (1e-3 if m.single else 1e-6) * size:
         raise ValueError("A is not symmetric. If that is only noise, pass (A + A.T) / 2.")
 
 

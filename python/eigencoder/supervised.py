@@ -132,7 +132,7 @@ class DeepClassifier(ClassifierMixin, SupervisedNetwork):
             return
         rows = labelled.rows + len(unlabelled)
         epochs = self._auto_epochs(rows) if self.epochs == "auto" else int(self.epochs)
-        network = self._training_network()
+        network = self._training_network(labelled.rows)
         if self.input_dropout == "auto":
             # The lesson is agreement between a damaged row and the whole one, so damage it more.
             first = network.layers[0]._replace(dropout=0.35 if self._space_.pixels else 0.1)

@@ -211,15 +211,15 @@ class NetworkEstimator(Encoder):
         outputs = network.weights_of(network.layers[-1]).shape[1]
         return Schedule(epochs, self._rate(outputs, not cosine), cosine)
 
-    def _dropout_rates(self) -> list[float]:
+    def _dropout_rates(self, rows: int) -> list[float]:
         """On each layer's input."""
         first, rest = (
             0.0 if rate == "auto" else float(rate) for rate in (self.input_dropout, self.dropout)
         )
         return [first] + [rest] * (len(self._layers_) - 1)
 
-    def _training_network(self) -> Network:
-        rates = zip(self._layers_, self._dropout_rates(), strict=True)
+    def _training_network(self, rows: int) -> Network:
+        rates = zip(self._layers_, self._dropout_rates(rows), strict=True)
         return self._network(tuple(layer._replace(dropout=rate) for layer, rate in rates))
 
     def _pretrain_layer(
@@ -280,7 +280,7 @@ class NetworkEstimator(Encoder):
     def _fine_tune(self, data: Source, validation: Source | None) -> None:
         epochs = self._auto_epochs(data.rows) if self.epochs == "auto" else int(self.epochs)
         if epochs:
-            network, settings = self._training_network(), self._settings(data)
+            network, settings = self._training_network(data.rows), self._settings(data)
             session = data.session(network, settings)
             self._train(data, session, network, settings, epochs, validation, "train")
 
@@ -312,7 +312,7 @@ class NetworkEstimator(Encoder):
     def _one_pass(self, data: Source) -> None:
         if not isinstance(data, Dataset):
             raise TypeError("partial_fit takes batches in memory. Pass a Dask array to fit.")
-        network, settings = self._training_network(), self._settings(data)
+        network, settings = self._training_network(data.rows), self._settings(data)
         schedule = Schedule(1, self._rate(len(self.intercepts_[-1]), constant=True), cosine=False)
         session = data.session(network, settings, self._state_)
         self._record(*train(data, session, network, settings, schedule, None, "train", False))

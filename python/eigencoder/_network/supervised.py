@@ -18,6 +18,8 @@ from .initial import start_from_pca
 from .noise import noise_table
 from .scaling import choose_space
 
+_MANY_IMAGES = 20_000  # from here on, heavy dropout leaves a network short of its best fit
+
 
 @dataclass(eq=False, repr=False)
 class SupervisedNetwork(NetworkEstimator):
@@ -156,9 +158,11 @@ class SupervisedNetwork(NetworkEstimator):
         table = noise_table("gaussian", self.input_noise, space, relative=False)
         return settings._replace(noise="gaussian", noise_table=table)
 
-    def _dropout_rates(self) -> list[float]:
+    def _dropout_rates(self, rows: int) -> list[float]:
+        pixels = self._space_.pixels
+        first, rest = (0.15, 0.2) if pixels and rows >= _MANY_IMAGES else (0.2 * pixels, 0.3)
         # A narrow layer has no units to spare.
-        first, rest = 0.2 * self._space_.pixels, 0.3 * min(1.0, min(self._widths()[1:]) / 128)
+        rest *= min(1.0, min(self._widths()[1:]) / 128)
         first = first if self.input_dropout == "auto" else float(self.input_dropout)
         return [first] + [rest if self.dropout == "auto" else float(self.dropout)] * self._depth_
 
