@@ -50,9 +50,17 @@ class ProductSum {
           __builtin_prefetch(sum + i, 1, 2);
         }
         if (team.size() == 1) lookahead.advance();
-        if (task.cols.size() < kWidth) square.fill(0);
-        const PanelPair<T> pair{left.at(0, row), right.at(0, task.cols.begin)};
-        multiply_transposed<T>({&pair, 1}, depth, height, task.cols.size(), {square.data()});
+        // A square on the diagonal leaves out its lower left quarter.
+        const bool diagonal = shape_ == Shape::symmetric && row == task.cols.begin;
+        const Index upper = diagonal ? std::min(height, kWidth / 2) : height;
+        if (task.cols.size() < kWidth || diagonal) square.fill(0);
+        const auto multiply_from = [&](Index corner, Index rows) {
+          const PanelPair<T> pair{left.at(0, row + corner), right.at(0, task.cols.begin + corner)};
+          multiply_transposed<T>({&pair, 1}, depth, rows, task.cols.size() - corner,
+                                 {square.data() + corner * (kWidth + 1)});
+        };
+        multiply_from(0, upper);
+        if (upper < height) multiply_from(upper, height - upper);
         for (Index i = 0; i < count; ++i) sum[i] += square[i];
         sum += count;
       }
@@ -76,11 +84,13 @@ class ProductSum {
       for (Index row = task.rows.begin; row < task.rows.end; ++row) {
         const double* sum = sums_.data() + task.offset + (row - task.rows.begin) * kWidth;
         double* entries = out + row * cols_ + task.cols.begin;
-        for (Index j = 0; j < task.cols.size(); ++j) {
+        const Index first =
+            shape_ == Shape::general ? 0 : std::max<Index>(0, row - task.cols.begin);
+        for (Index j = first; j < task.cols.size(); ++j) {
           entries[j] = finish(row, task.cols.begin + j, sum[j]);
         }
-        if (shape_ == Shape::general || row >= task.cols.begin) continue;
-        for (Index j = 0; j < task.cols.size(); ++j) {
+        if (shape_ == Shape::general) continue;
+        for (Index j = first; j < task.cols.size(); ++j) {
           out[(task.cols.begin + j) * cols_ + row] = entries[j];
         }
       }

@@ -132,9 +132,10 @@ class Estimator(BaseEstimator):
         state = self.__dict__
         if (
             type(X) is np.ndarray
-            and X.shape[1:] == (state.get("n_features_in_"),)
+            and len(shape := X.shape) == 2
+            and shape[0]
+            and shape[1] == state.get("n_features_in_")
             and X.dtype in READABLE
-            and len(X)
             and "feature_names_in_" not in state
         ):
             return X

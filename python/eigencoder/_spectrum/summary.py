@@ -62,7 +62,10 @@ def shifted_scatter(
     if not squares_fit(rounded.diagonal(), weight, single, sums):
         return None
     offset = sums / weight if centre else origin
-    matrix = rounded - offset[:, None] * sums if centre else rounded
+    matrix = rounded
+    if centre:
+        matrix = offset[:, None] * sums
+        np.subtract(rounded, matrix, out=matrix)
     return Summary(rows, weight, origin, offset, matrix), Scatter(matrix, rounded, ROUNDING[single])
 
 
