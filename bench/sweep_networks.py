@@ -75,6 +75,8 @@ def supervised_calls(rng: np.random.Generator) -> Iterator[Call]:
         pair = same_method(method, clone(ours).fit(X, y), clone(peer).fit(X, y), X, y)
         yield Call(f"{name} {method}, {optimizer}, batch {batch}, {data.describe(X)}", *pair, None)
 
+    # A row that leaves every unit off would otherwise tie its classes, and rounding would choose.
+    ours.intercepts_[-1] += 0.01 * np.arange(ours.intercepts_[-1].size, dtype=np.float32)
     layers, shape = folded_layers(ours), data.describe(query)
     for layer, weights, bias in zip(layers, peer.coefs_, peer.intercepts_, strict=True):
         weights[:], bias[:] = layer.weights, layer.bias

@@ -1,6 +1,5 @@
 """Turns what users pass into matrices that a backend reads, without a copy where it can."""
 
-import math
 import sys
 from typing import Any, NoReturn
 
@@ -14,7 +13,7 @@ from ._backends.spec import Array, Matrix
 
 READABLE = frozenset(map(np.dtype, ("f4", "f8", "u1", "?", "i1", "u2", "i2", "i4", "i8")))
 FLOAT32 = np.dtype(np.float32)
-_SMALL_FRAME = 20_000  # entries
+_SHORT_FRAME = 1000  # rows
 
 
 def result_type(X: Matrix) -> Any:
@@ -37,7 +36,7 @@ def _refuse_column(name: str, column: Any, dtype: Any) -> NoReturn:
 
 
 def _from_pandas(frame: Any, name: str) -> Array:
-    if math.prod(frame.shape) <= _SMALL_FRAME:
+    if len(frame) <= _SHORT_FRAME:
         # Converting is quicker than listing the types. Only float32 can hide a mix that matters.
         values = frame.to_numpy()
         if values.dtype in READABLE and values.dtype != FLOAT32:
@@ -82,7 +81,10 @@ def _is_readable_csr(X: Any) -> bool:
 
 
 def column_labels(X: Any) -> list[Any]:
+    """Empty if the columns are only numbered."""
     columns = getattr(X, "columns", ())
+    if hasattr(columns, "dtype") and columns.dtype.kind == "i":
+        return []
     return columns.tolist() if hasattr(columns, "tolist") else list(columns)
 
 
