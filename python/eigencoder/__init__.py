@@ -3,7 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from . import _native  # noqa: F401  (a broken build or EIGENCODER_ISA fails here, not later)
+# A broken build or EIGENCODER_ISA fails here, not later, and threadpoolctl learns of the core.
+from . import _machine, _native  # noqa: F401
 
 if TYPE_CHECKING:
     from . import linalg

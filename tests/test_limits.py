@@ -1,0 +1,100 @@
+"""The cores and the memory that the process is allowed."""
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import eigencoder as ec
+from eigencoder import _machine
+from eigencoder._native import core
+from support import run_python, table
+
+UNSET = {f"{library}_NUM_THREADS": "" for library in ("OMP", "OPENBLAS")}
+
+
+def test_threadpool_limits_cap_the_default_only(monkeypatch):
+    monkeypatch.setattr(_machine, "_allowed_threads", lambda: 4)
+    seen, scatter = [], core.scatter
+    monkeypatch.setattr(core, "scatter", lambda *args: seen.append(args[-1]) or scatter(*args))
+
+    def threads_used(**parameters):
+        ec.PCA(2, **parameters).fit(table(2000)[0])
+        return seen[-1]
+
+    with threadpool_limits(2):
+        with threadpool_limits(1):
+            assert (threads_used(), threads_used(n_threads=3)) == (1, 3)
+        assert threads_used() == 2
+    with threadpool_limits(1, user_api="blas"), threadpool_limits(9, user_api="eigencoder"):
+        assert threads_used() == 4
+    monkeypatch.setattr(_machine, "_allowed_threads", lambda: 6)
+    assert threads_used() == 6
+    listed = [pool for pool in threadpool_info() if pool["user_api"] == "eigencoder"]
+    assert [(pool["num_threads"], pool["version"]) for pool in listed] == [(6, ec.__version__)]
+
+
+@pytest.mark.parametrize("first", ["eigencoder, threadpoolctl", "threadpoolctl, numpy"])
+def test_threadpool_limits_hold_in_any_order_of_imports(first):
+    if (
+        "numpy" in first
+        and "openblas" not in np.show_config("dicts")["Build Dependencies"]["blas"]["name"]
+    ):
+        pytest.skip("a limit from before the import shows only in OpenBLAS")
+    code = f"""
+        import {first}
+        with threadpoolctl.threadpool_limits(1):
+            from eigencoder._machine import _allowed_threads, default_threads
+            print(default_threads())
+        print(default_threads() == _allowed_threads())
+        """
+    assert run_python(code, **UNSET) == "1\nTrue\n"
+
+
+def test_a_limit_for_openblas_alone_is_not_followed():
+    code = (
+        "from eigencoder import _machine as m; print(m.default_threads() == m._allowed_threads())"
+    )
+    assert run_python(code, OPENBLAS_NUM_THREADS="1") == "True\n"
+
+
+@pytest.fixture
+def cgroups(tmp_path, monkeypatch):
+    monkeypatch.setattr(_machine, "_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(_machine, "_CGROUPS", tmp_path)
+
+    def write(files):
+        for name, content in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(f"{content}\n")
+
+    return write
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"membership": "0::/", "memory.max": 2**28},
+        {"membership": "0::/pod/job", "pod/memory.max": 2**28, "pod/job/memory.max": "max"},
+        {"membership": "0::/pod/a:b", "pod/memory.max": 2**30, "pod/a:b/memory.max": 2**28},
+        {"membership": "4:memory:/docker/id\n0::/", "memory/memory.limit_in_bytes": 2**28},
+        {
+            "membership": "5:cpu:/other\n4:blkio,memory:/job",
+            "memory/memory.limit_in_bytes": 2**63 - 4096,
+            "memory/other/memory.limit_in_bytes": 1,
+            "memory/job/memory.limit_in_bytes": 2**28,
+        },
+    ],
+)
+def test_a_cgroup_limits_memory(cgroups, files):
+    cgroups(files)
+    _machine.require_memory(2**28, "This")
+    with pytest.raises(MemoryError, match=r"0\.60 GiB.*cgroup allows 0\.25 GiB"):
+        ec.Autoencoder((4000, 4000), epochs=0).fit(table()[0])
+
+
+@pytest.mark.parametrize("files", [{}, {"membership": "0::/", "memory.max": "max"}])
+def test_without_a_cgroup_limit_the_machine_sets_it(cgroups, files):
+    cgroups(files)
+    _machine.require_memory(2**29, "This")
+    with pytest.raises(MemoryError, match="this machine has"):
+        _machine.require_memory(2**60, "This")
