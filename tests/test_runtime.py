@@ -118,6 +118,36 @@ def test_ctrl_c_stops_work_that_would_not_end(call):
     assert run_python(code) == "True\n"
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        "model.transform(X)",
+        "model.reconstruction_error(np.broadcast_to(X[:1], (10**8, 300)))",
+        "model.set_params(epochs=10**6, n_threads=1).fit(X)",
+        "ec.PCA(2, n_threads=3).fit(np.broadcast_to(X[:1], (10**10, 300)))",
+    ],
+)
+def test_the_program_may_end_while_a_daemon_thread_computes(call):
+    """Short calls come back for the GIL at their end, and long ones to look for Ctrl-C."""
+    code = f"""
+        import sys, threading, time, numpy as np, eigencoder as ec
+        X = np.random.default_rng(0).random((1000, 300))
+        model = ec.Autoencoder((300,), epochs=1, init="random").fit(X)
+        ec.PCA(2).fit(X)
+        def serve():
+            while True:
+                {call}
+        class SlowExit:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.3)
+        sys.slow_exit = SlowExit()
+        threading.Thread(target=serve, daemon=True).start()
+        time.sleep(0.2)
+        print(threading.active_count())
+        """
+    assert run_python(code) == "2\n"
+
+
 def test_training_restores_the_floating_point_mode():
     small(ec.Autoencoder).fit(table()[0])
     assert np.float32(1e-38) / np.float32(100) > 0

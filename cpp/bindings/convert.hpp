@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 
+#include "bindings/gil.hpp"
 #include "kernels/views.hpp"
 #include "runtime/team.hpp"
 
@@ -54,7 +55,7 @@ std::span<const T> vector_view(py::handle object) {
   require(array.ndim() == 1, "expected a vector");
   if (reinterpret_cast<std::uintptr_t>(array.data()) % sizeof(T) != 0) {
     // Arrays that arrive over a network often are not aligned. The copy lives until the call ends.
-    array = array.attr("copy")();
+    array = call_python(array.attr("copy"));
     py::detail::loader_life_support::add_patient(array);
   }
   return {static_cast<const T*>(array.data()), static_cast<std::size_t>(array.size())};
@@ -85,11 +86,8 @@ template <class Action>
 auto compute(int threads, const Action& action) {
   constexpr int kMostThreads = 4096;
   require(threads >= 1 && threads <= kMostThreads, "n_threads must be between 1 and 4096");
-  const py::gil_scoped_release release;
-  return action(Resources{threads, [] {
-                            const py::gil_scoped_acquire acquire;
-                            if (PyErr_CheckSignals() != 0) throw py::error_already_set();
-                          }});
+  const WithoutGil released;
+  return action(Resources{threads, WithoutGil::check_signals});
 }
 
 void bind_network(py::module_& module);

@@ -72,8 +72,8 @@ Table targets_view(py::handle targets, const Table& inputs, Loss loss, Index out
 template <class Action>
 bool answer(const Query& query, py::handle threads, const Action& action) {
   if (query.work() < kSmallestTeamWork) return action(Resources{});
-  return compute(PyCallable_Check(threads.ptr()) != 0 ? threads().cast<int>() : threads.cast<int>(),
-                 action);
+  const bool counts = PyCallable_Check(threads.ptr()) != 0;
+  return compute(counts ? call_python(threads).cast<int>() : threads.cast<int>(), action);
 }
 
 py::object predict_rows(py::handle network, py::handle parts, py::handle scaling, bool single,
