@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import socket
 from pathlib import Path
 
 import numpy as np
@@ -106,6 +107,40 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
         ec.PCA().save(tmp_path / "model")
     assert ec.load(tmp_path / "model").n_components_ == 2
     assert os.listdir(tmp_path) == ["model"]
+
+
+def make_socket(name):
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind(name)
+
+
+@pytest.mark.parametrize(
+    ("make", "kind"), [(os.mkfifo, "named pipe"), (make_socket, "socket"), (os.mkdir, "directory")]
+)
+def test_only_a_regular_file_is_replaced(make, kind, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # a socket's path must be short
+    make("target")
+    os.symlink("target", "link")
+    before, model = os.stat("target"), ec.PCA(2).fit(table()[0])
+    for path in ("target", "link"):
+        with pytest.raises(OSError, match=f"{path}: it is a {kind}, not a regular file"):
+            model.save(path)
+    assert os.stat("link") == before
+    assert sorted(os.listdir()) == ["link", "target"]
+
+
+def test_a_pipe_without_a_path_is_refused():
+    reader, writer = os.pipe()
+    with open(reader), open(writer), pytest.raises(OSError, match="pipe"):
+        ec.PCA(2).fit(table()[0]).save(f"/dev/fd/{writer}")
+
+
+def test_saving_through_a_link_keeps_the_link(tmp_path):
+    (tmp_path / "link").symlink_to("model")
+    for count in (2, 3):
+        ec.PCA(count).fit(table()[0]).save(tmp_path / "link")
+        assert ec.load(tmp_path / "model").n_components_ == count
+    assert (tmp_path / "link").is_symlink()
 
 
 def rewritten(folder, change):

@@ -175,8 +175,19 @@ def _checksum(description: str, tensors: dict[str, Array]) -> str:
     return f"{total:08x}"
 
 
+def _require_replaceable(path: Path) -> None:
+    """Renaming the draft would put a file in the place of a pipe, a socket or a device."""
+    if path.is_dir():
+        raise IsADirectoryError(f"Cannot save to {path}: it is a directory, not a regular file.")
+    if path.exists() and not path.is_file():
+        kind = "named pipe" if path.is_fifo() else "socket" if path.is_socket() else "device"
+        raise OSError(f"Cannot save to {path}: it is a {kind}, not a regular file.")
+
+
 def save(model: Estimator, path: str | os.PathLike[str]) -> None:
     model._require_fitted()
+    # Before resolving: the link /dev/stdout can lead to a pipe that has no path.
+    _require_replaceable(Path(path))
     tensors: dict[str, Array] = {}
     description = json.dumps(_encode(model, "model", tensors), allow_nan=False)
     content = safetensors.numpy.save(
