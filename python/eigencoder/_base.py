@@ -26,7 +26,7 @@ from ._backends.spec import (
     Table,
 )
 from ._columns import ColumnStats
-from ._inputs import FLOAT32, READABLE, as_matrix, column_labels, is_dask, result_type
+from ._inputs import FLOAT32, READABLE, as_matrix, column_labels, for_sklearn, is_dask, result_type
 from ._parameters import AUTO, FLAG, NONE, declared, integer, one_of, parameter
 
 Model = TypeVar("Model", bound="Estimator")
@@ -123,7 +123,7 @@ class Estimator(BaseEstimator):
         """Checks training data and remembers its columns."""
         matrix = as_matrix(X)
         if hasattr(X, "columns"):
-            validate_data(self, X, skip_check_array=True, y="no_validation")
+            validate_data(self, for_sklearn(X), skip_check_array=True, y="no_validation")
         self.n_features_in_: int = matrix.shape[1]
         return matrix
 
@@ -147,7 +147,8 @@ class Estimator(BaseEstimator):
         matrix = as_matrix(X, name)
         # scikit-learn words the errors and warnings, but takes long to find that there are none.
         if not agree or matrix.shape[1] != self.n_features_in_:
-            validate_data(self, X if found else matrix, skip_check_array=True, reset=False)
+            named = for_sklearn(X) if found else matrix
+            validate_data(self, named, skip_check_array=True, reset=False)
         return matrix
 
     @staticmethod

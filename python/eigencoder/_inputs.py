@@ -71,6 +71,45 @@ def _from_polars(frame: Any, name: str) -> Array:
     return (frame if single else frame.cast(polars.Float64)).to_numpy()
 
 
+def _from_arrow(table: Any, name: str) -> Array:
+    arrow = sys.modules["pyarrow"]
+    kinds = arrow.types
+    numeric = kinds.is_floating, kinds.is_integer, kinds.is_boolean, kinds.is_decimal, kinds.is_null
+    dtypes = table.schema.types
+    single = all(map(kinds.is_float32, dtypes))
+    wanted = arrow.float32() if single else arrow.float64()
+    result = np.empty(table.shape, np.float32 if single else np.float64, order="F")
+    for place, (column, dtype) in enumerate(zip(table.columns, dtypes, strict=True)):
+        values = dtype.value_type if kinds.is_dictionary(dtype) else dtype
+        if not any(is_kind(values) for is_kind in numeric):
+            _refuse_column(name, table.column_names[place], dtype)
+        # "Unsafe" only lets integers above 2**53 round, as they do from any other source.
+        floats = column if dtype == wanted else column.cast(wanted, safe=False)
+        result[:, place] = floats.to_numpy(zero_copy_only=False)
+    return result
+
+
+def _is_arrow(X: Any) -> bool:
+    return _is_instance(X, "pyarrow", "Table") or _is_instance(X, "pyarrow", "RecordBatch")
+
+
+def frame_like(X: Any, values: Matrix) -> Any:
+    """``values`` as the kind of frame that X is, with its labels; unchanged if X is no frame."""
+    if _is_instance(X, "pandas", "DataFrame"):
+        return type(X)(values, index=X.index, columns=X.columns)
+    if _is_instance(X, "polars", "DataFrame"):
+        return type(X)(values, schema=X.columns, orient="row")
+    if _is_arrow(X):
+        return type(X).from_arrays(list(values.T), names=X.column_names)
+    return values
+
+
+def for_sklearn(frame: Any) -> Any:
+    """scikit-learn finds the column names of an Arrow table, but not those of a record batch."""
+    is_batch = _is_instance(frame, "pyarrow", "RecordBatch")
+    return sys.modules["pyarrow"].Table.from_batches([frame]) if is_batch else frame
+
+
 def _is_readable(X: Any) -> bool:
     return type(X) is np.ndarray and X.ndim == 2 and X.size > 0 and X.dtype in READABLE
 
@@ -83,6 +122,8 @@ def _is_readable_csr(X: Any) -> bool:
 def column_labels(X: Any) -> list[Any]:
     """Empty if the columns are only numbered."""
     columns = getattr(X, "columns", ())
+    if type(columns) is list and _is_arrow(X):
+        return X.column_names
     if hasattr(columns, "dtype") and columns.dtype.kind == "i":
         return []
     return columns.tolist() if hasattr(columns, "tolist") else list(columns)
@@ -106,6 +147,8 @@ def as_matrix(X: Any, name: str = "X") -> Matrix:
         X = _from_pandas(X, name)
     elif _is_instance(X, "polars", "DataFrame"):
         X = _from_polars(X, name)
+    elif _is_arrow(X):
+        X = _from_arrow(X, name)
     elif np.ma.isMaskedArray(X):
         X = np.ma.filled(X.astype(result_type(X)), np.nan)
     elif isinstance(X, np.ndarray):

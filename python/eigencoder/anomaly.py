@@ -16,7 +16,7 @@ from ._backends.spec import Affine, Array, Matrix
 from ._base import Estimator, Shapes, row_wise, transaction
 from ._columns import ColumnStats
 from ._groups import find_groups, nearest
-from ._inputs import is_dask, result_type, take_rows
+from ._inputs import frame_like, is_dask, result_type, take_rows
 from ._machine import require_memory
 from ._network.scaling import choose_space
 from ._parameters import (
@@ -351,8 +351,4 @@ class AnomalyDetector(OutlierMixin, Estimator):
         matrix = self._input(X)
         blocks = [self._contributions(Z) for Z in self._scaled_blocks(matrix)]
         parts = namespace_of(matrix).concatenate(blocks).astype(result_type(matrix), copy=False)
-        if hasattr(X, "iloc"):
-            return type(X)(parts, index=X.index, columns=X.columns)
-        if type(X).__module__.startswith("polars"):
-            return type(X)(parts, schema=X.columns, orient="row")
-        return parts
+        return frame_like(X, parts)
