@@ -4,6 +4,7 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
@@ -75,3 +76,28 @@ def test_nulls_are_gaps_and_explain_keeps_the_kind_of_table(kind):
     assert type(parts) is kind
     assert parts.schema == data.schema
     assert_array_equal(parts, small(ec.AnomalyDetector, missing="ignore").fit(X).explain(X))
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table, pa.record_batch])
+@pytest.mark.parametrize(
+    "cls", [ec.PCA, ec.LinearAutoencoder, ec.Autoencoder, ec.DenoisingAutoencoder]
+)
+def test_codes_in_another_order_are_refused(cls, frame, backend):
+    X = table()[0]
+    model = small(cls, backend=backend).fit(X)
+    codes, (first, second, third) = model.transform(X), model.get_feature_names_out()
+
+    def decode(*names):
+        return model.inverse_transform(frame(dict(zip(names, codes.T, strict=True))))
+
+    counted_from_one = second, third, third.replace("2", "3")
+    for names in (
+        (first, second, third),
+        ("z", "y", "x"),
+        (first, "mine", third),
+        counted_from_one,
+    ):
+        np.testing.assert_allclose(decode(*names), model.inverse_transform(codes), 1e-6)
+    for names in ((first, third, second), (third, second, first), (third, "mine", second)):
+        with pytest.raises(ValueError, match=f"order.*'{third}' before '{second}'"):
+            decode(*names)

@@ -4,6 +4,7 @@ import functools
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Concatenate, NoReturn, ParamSpec, TypeVar, cast
 
 import numpy as np
@@ -169,10 +170,23 @@ class Estimator(BaseEstimator):
         return None if names is None else names.tolist()
 
     def _codes_input(self, codes: Any, width: int) -> Matrix:
-        codes = as_matrix(codes)
-        if codes.shape[1] != width:
-            raise ValueError(f"X has {codes.shape[1]} columns, but the codes have {width}.")
-        return codes
+        matrix = as_matrix(codes)
+        if matrix.shape[1] != width:
+            raise ValueError(f"X has {matrix.shape[1]} columns, but the codes have {width}.")
+        if matrix is not codes and (found := column_labels(codes)):
+            self._check_code_order(found)
+        return matrix
+
+    def _check_code_order(self, found: list[Any]) -> None:
+        """Only the names that ``transform`` gives have an order; a user's own say nothing."""
+        expected = self.get_feature_names_out().tolist()
+        places = {name: place for place, name in enumerate(expected)}
+        for earlier, later in pairwise(name for name in found if name in places):
+            if places[earlier] >= places[later]:
+                raise ValueError(
+                    "The code columns must be in the same order as transform gives them. Found "
+                    f"column {earlier!r} before {later!r}. Select them by get_feature_names_out()."
+                )
 
     def _refuse(self, X: Matrix, gaps: bool = False, name: str = "X") -> NoReturn:
         names = self._column_names() if X.shape[1] == self.n_features_in_ else None
