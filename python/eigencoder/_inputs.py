@@ -10,6 +10,7 @@ from sklearn.utils import check_array
 from ._backends import on_device, to_host
 from ._backends.cpp import is_canonical
 from ._backends.spec import Array, Matrix
+from ._sparse import find_fault
 
 READABLE = frozenset(map(np.dtype, ("f4", "f8", "u1", "?", "i1", "u2", "i2", "i4", "i8")))
 FLOAT32 = np.dtype(np.float32)
@@ -116,7 +117,20 @@ def _is_readable(X: Any) -> bool:
 
 def _is_readable_csr(X: Any) -> bool:
     is_csr = type(X) in (scipy.sparse.csr_array, scipy.sparse.csr_matrix)
-    return is_csr and X.ndim == 2 and X.dtype in READABLE and is_canonical(X)
+    if not (is_csr and X.ndim == 2 and X.dtype in READABLE):
+        return False
+    # The core counts the rows from indptr, and never sees the shape.
+    return X.indptr.shape == (X.shape[0] + 1,) and X.data.ndim == 1 and is_canonical(X)
+
+
+def require_valid_sparse(X: Any, name: str) -> None:
+    """SciPy's conversions trust a matrix's arrays, and write out of bounds if they are wrong."""
+    if X.ndim != 2:
+        raise ValueError(f"{name} must be a 2D array; got a sparse one of shape {X.shape}.")
+    if fault := find_fault(X):
+        raise ValueError(
+            f"{name} is not a valid {X.format.upper()} matrix of shape {X.shape}: {fault}."
+        )
 
 
 def column_labels(X: Any) -> list[Any]:
@@ -153,12 +167,13 @@ def as_matrix(X: Any, name: str = "X") -> Matrix:
         X = np.ma.filled(X.astype(result_type(X)), np.nan)
     elif isinstance(X, np.ndarray):
         X = np.asarray(X)
+    elif scipy.sparse.issparse(X):
+        require_valid_sparse(X, name)
     if _is_readable(X):
         return X
     X = check_array(X, accept_sparse="csr", ensure_all_finite=False, input_name=name)
     if scipy.sparse.issparse(X):
         X = scipy.sparse.csr_array(X)
-        X.check_format(full_check=True)
         if not X.has_canonical_format:
             X = X.copy()
             X.sum_duplicates()
