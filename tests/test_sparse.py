@@ -84,3 +84,9 @@ def test_sound_matrices_of_each_format_are_read(form):
         before = pickle.dumps(matrix)
         assert_allclose(model.transform(matrix), model.transform(dense), atol=1e-9)
         assert pickle.dumps(matrix) == before
+
+
+def test_eigh_refuses_a_broken_matrix():
+    for matrix, message in broken(np.ones((8, 8))):
+        with pytest.raises(ValueError, match=f"A is {message}"):
+            ec.linalg.eigh(matrix)

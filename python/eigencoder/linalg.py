@@ -10,7 +10,7 @@ import scipy.sparse
 from ._backends import beside, choose_backend, namespace_of, on_device
 from ._backends.spec import Array, Backend, Matrix, Operand
 from ._columns import ColumnStats
-from ._inputs import FLOAT32, as_matrix, result_type
+from ._inputs import FLOAT32, as_matrix, require_valid_sparse, result_type
 from ._parameters import NONE, integer, is_integer
 from ._spectrum.krylov import iterated_pairs
 from ._spectrum.scatter import Pairs
@@ -79,7 +79,10 @@ def eigh(
     >>> eigh([[2, 1], [1, 2]], k=1)[0].round(6)
     array([3.])
     """
-    A = as_matrix(A.toarray() if scipy.sparse.issparse(A) else A, "A")
+    if scipy.sparse.issparse(A):
+        require_valid_sparse(A, "A")
+        A = A.toarray()
+    A = as_matrix(A, "A")
     size = A.shape[0]
     if A.shape != (size, size):
         raise ValueError(f"A must be square; got shape {A.shape}.")
