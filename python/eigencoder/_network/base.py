@@ -102,7 +102,7 @@ class NetworkEstimator(Encoder):
         return per_item("activation", self.activation, len(self._widths()) - 1, "hidden layers")
 
     def _source(self, inputs: list[Matrix], targets: Matrix | None, weights: Any) -> Source:
-        if any(map(is_dask, inputs)):
+        if any(map(is_dask, [*inputs, targets])):
             from .._cluster.dataset import scatter_rows
 
             return scatter_rows(self, inputs, targets, weights)
