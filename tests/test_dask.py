@@ -75,6 +75,78 @@ def test_bad_values_are_named():
             small(cls).fit(da.from_array(X, (30, 7)))
 
 
+def masked(values, mask, declared):
+    """A Dask array that hides -9999, and that may not know that its chunks are masked."""
+    whole = np.ma.masked_array(np.where(mask, -9999, values).astype(values.dtype), mask)
+    # Readers of files give a plain chunk where nothing is masked.
+    chunks = [c if c.mask.any() else c.data for c in np.split(whole, [30, 30, 80])]
+    meta = whole[:0] if declared else whole.data[:0]
+    return da.concatenate([da.from_delayed(dask.delayed(c), c.shape, meta=meta) for c in chunks])
+
+
+@pytest.mark.parametrize(("dtype", "declared"), [("f4", True), ("i2", True), ("i4", False)])
+@pytest.mark.parametrize(
+    "model",
+    [
+        small(ec.Autoencoder, missing="ignore"),
+        small(ec.AnomalyDetector, missing="ignore", contamination=0.1),
+        small(ec.AnomalyDetector, estimator=small(ec.Autoencoder, missing="ignore")),
+    ],
+    ids=["plain", "detector", "detector with a model"],
+)
+def test_masked_entries_are_gaps(model, dtype, declared, rng):
+    X = table()[0].astype(dtype)
+    mask = rng.random(X.shape) < 0.1
+    mask[:30] = False
+    gaps, lazy = np.where(mask, np.nan, X), masked(X, mask, declared)
+    expected = outputs(model.fit(da.from_array(gaps, lazy.chunks)), gaps)
+    assert_same_outputs(outputs(model.fit(lazy), gaps), expected, 1e-12)
+    assert_same_outputs(dask.compute(outputs(model, lazy))[0], expected, 1e-6)
+    if hasattr(model, "impute"):
+        assert_allclose(model.impute(lazy).compute(), model.impute(gaps), 1e-6)
+    if type(model) is ec.Autoencoder:
+        assert_allclose(model.score(lazy), model.score(gaps), 1e-6)
+
+
+@pytest.mark.parametrize("declared", [True, False])
+@pytest.mark.parametrize("cls", ESTIMATORS)
+def test_a_masked_entry_is_named_where_gaps_are_not_allowed(cls, declared):
+    X, y = table()
+    mask = np.zeros(X.shape, bool)
+    mask[100, 3] = True
+    plain, bad, model = da.from_array(X, (40, 7)), masked(X, mask, declared), small(cls).fit(X, y)
+    calls = [lambda: model.fit(bad, y), lambda: dask.compute(outputs(model, bad))]
+    if cls in (ec.DeepClassifier, ec.DeepRegressor):
+        calls += [
+            lambda: model.fit(X, y, X_unlabeled=bad),
+            lambda: model.fit(plain, y, X_val=bad, y_val=y),
+        ]
+    if cls is ec.DenoisingAutoencoder:
+        calls += [
+            lambda: model.fit(plain, X_clean=bad),
+            lambda: model.fit(X, X_clean=bad),
+            lambda: model.fit(X, X_val=bad),
+        ]
+    for call in calls:
+        with pytest.raises(ValueError, match="NaN in column 3"):
+            call()
+
+
+@pytest.mark.parametrize("cls", [ec.PCA, ec.Autoencoder, ec.DeepRegressor])
+def test_masked_weights_are_refused(cls):
+    X, y = table()
+    # A whole chunk of them must not pass for a chunk of zeros.
+    mask, ones = np.arange(120) >= 80, np.ones(120, "i2")
+    for data in (X, da.from_array(X, (40, 7))):
+        for weights in (
+            np.ma.masked_array(ones, mask),
+            masked(ones, mask, True),
+            masked(ones, mask, False),
+        ):
+            with pytest.raises(ValueError, match=r"sample_weight.*masked"):
+                small(cls).fit(data, y, sample_weight=weights)
+
+
 def test_pca_survives_a_worker_that_dies(tmp_path):
     X, marker = table(1200)[0], tmp_path / "died"
 

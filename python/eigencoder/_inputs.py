@@ -111,6 +111,23 @@ def for_sklearn(frame: Any) -> Any:
     return sys.modules["pyarrow"].Table.from_batches([frame]) if is_batch else frame
 
 
+def unmask(X: Any) -> Any:
+    """A masked array, in memory or in Dask, with NaN for its masked entries. Others pass."""
+    if np.ma.isMaskedArray(X):
+        return np.ma.filled(X.astype(result_type(X)), np.nan)
+    # A Dask array need not declare that its chunks are masked, so whatever reads one asks again.
+    return float_chunks(X) if is_dask(X) and np.ma.isMaskedArray(X._meta) else X
+
+
+def _float_chunk(chunk: Any) -> Matrix:
+    return unmask(chunk).astype(result_type(chunk), copy=False)
+
+
+def float_chunks(X: Any) -> Any:
+    """A Dask array without masks, which Dask can drop when it picks rows from several chunks."""
+    return X.map_blocks(_float_chunk, meta=_float_chunk(X._meta))
+
+
 def _is_readable(X: Any) -> bool:
     return type(X) is np.ndarray and X.ndim == 2 and X.size > 0 and X.dtype in READABLE
 
@@ -156,17 +173,15 @@ def as_matrix(X: Any, name: str = "X") -> Matrix:
                 f"{name} must be a non-empty 2D array of real numbers; got shape {X.shape} "
                 f"and type {X.dtype}."
             )
-        return X
+        return unmask(X)
     if _is_instance(X, "pandas", "DataFrame"):
         X = _from_pandas(X, name)
     elif _is_instance(X, "polars", "DataFrame"):
         X = _from_polars(X, name)
     elif _is_arrow(X):
         X = _from_arrow(X, name)
-    elif np.ma.isMaskedArray(X):
-        X = np.ma.filled(X.astype(result_type(X)), np.nan)
     elif isinstance(X, np.ndarray):
-        X = np.asarray(X)
+        X = np.asarray(unmask(X))
     elif scipy.sparse.issparse(X):
         require_valid_sparse(X, name)
     if _is_readable(X):
@@ -186,16 +201,28 @@ def as_matrix(X: Any, name: str = "X") -> Matrix:
     return X.astype(native if native in READABLE else np.float64)
 
 
+def in_memory(values: Any) -> Any:
+    """Unlike NumPy's conversion, this keeps the mask of a Dask array."""
+    if not is_dask(values):
+        return to_host(values)
+    # Apart, because a cluster cannot send a masked array of small integers.
+    da = sys.modules["dask.array"]
+    data, mask = da.compute(da.ma.getdata(values), da.ma.getmaskarray(values))
+    return np.ma.masked_array(data, mask) if mask.any() else data
+
+
 def as_weights(sample_weight: Any, rows: int) -> Array | None:
     if sample_weight is None:
         return None
-    weights = np.array(to_host(sample_weight), np.float64)
+    weights = np.array(unmask(in_memory(sample_weight)), np.float64)
     if weights.ndim == 0:
         weights = np.full(rows, weights)
     if weights.shape != (rows,):
         raise ValueError(f"sample_weight has shape {weights.shape}; expected ({rows},).")
     if not np.isfinite(weights).all() or weights.min() < 0:
-        raise ValueError("sample_weight must be finite and not negative.")
+        raise ValueError(
+            "sample_weight must be finite and not negative, and none may be missing or masked."
+        )
     if not weights.any():
         raise ValueError(
             "sample_weight is zero for all rows: at least one weight must be non-zero."
@@ -208,7 +235,7 @@ def take_rows(X: Matrix, rows: Array | slice) -> Array:
     if type(X) is np.ndarray:
         return X[rows]
     if is_dask(X):
-        return take_rows(X[rows].compute(), slice(None))
+        return take_rows(unmask(X[rows].compute()), slice(None))
     if on_device(X) and not isinstance(rows, slice):
         rows = sys.modules["cupy"].asarray(rows)
     return X[rows].toarray() if scipy.sparse.issparse(X) else to_host(X[rows])

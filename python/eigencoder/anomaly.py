@@ -16,7 +16,7 @@ from ._backends.spec import Affine, Array, Matrix
 from ._base import Estimator, Shapes, row_wise, transaction
 from ._columns import ColumnStats
 from ._groups import find_groups, nearest
-from ._inputs import frame_like, is_dask, result_type, take_rows
+from ._inputs import float_chunks, frame_like, is_dask, result_type, take_rows
 from ._machine import require_memory
 from ._network.scaling import choose_space
 from ._parameters import (
@@ -121,7 +121,7 @@ class AnomalyDetector(OutlierMixin, Estimator):
         if is_dask(X):
             from ._cluster import column_stats, row_chunks
 
-            X = row_chunks(X)
+            X = row_chunks(float_chunks(X))
             stats = column_stats(self, X)
         else:
             stats = ColumnStats.of(self._backend(X), X)

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._backends import choose_backend
 from .._columns import ColumnStats
-from .._inputs import as_matrix
+from .._inputs import as_matrix, unmask
 
 
 def row_chunks(X: Any) -> Any:
@@ -23,12 +23,13 @@ def chunks_of(values: Any, like: Any) -> list[Any]:
     """Delayed pieces of ``values``, one for each chunk of ``like``."""
     if values is None:
         return [None] * len(like.chunks[0])
-    values = da.asarray(values)
+    values = da.asarray(unmask(values))
     if np.isnan(values.shape[0]):
         values = values.copy().compute_chunk_sizes()
     if values.shape[0] != like.shape[0]:
         raise ValueError(f"Expected {like.shape[0]} rows to match X; got shape {values.shape}.")
-    return list(values.rechunk((like.chunks[0], *values.shape[1:])).to_delayed().ravel())
+    pieces = values.rechunk((like.chunks[0], *values.shape[1:])).to_delayed().ravel()
+    return [dask.delayed(unmask)(piece) for piece in pieces]
 
 
 def thread_allowance(requested: int | None) -> int:

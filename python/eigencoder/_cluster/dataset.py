@@ -35,8 +35,11 @@ _MOST_STEPS_PER_ROUND = 100
 
 def _deal(arrays: tuple[Any, ...], seed: list[int], hands: int) -> list[tuple[Any, ...]]:
     """Deals one chunk's rows at random into equal hands."""
+    X, *others = arrays
+    # Checked first: joining the hands would drop a mask, and indexing trusts a sparse matrix.
+    arrays = as_matrix(X) if X.shape[0] else X, *others
     rng = np.random.default_rng(seed)
-    order = rng.permutation(arrays[0].shape[0])
+    order = rng.permutation(X.shape[0])
     first = int(rng.integers(hands))
     picks = [np.sort(order[(hand + first) % hands :: hands]) for hand in range(hands)]
     return [tuple(None if a is None else a[rows] for a in arrays) for rows in picks]
