@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -43,3 +45,48 @@ def test_text_labels_and_several_targets():
     X, y = table()
     assert_exported(small(ec.DeepClassifier).fit(X, np.array(["007", "é", "b"])[y]), X)
     assert_exported(small(ec.DeepRegressor).fit(X, X[:, :2] * 3), X)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("model", "matrices", "products"),
+    [
+        (ec.PCA(9), 1, 2),
+        (ec.PCA(9, whiten=True, standardize=True), 1, 2),
+        (ec.LinearAutoencoder(9), 1, 2),
+        (small(ec.Autoencoder, tied=True), 2, 4),
+        (small(ec.DenoisingAutoencoder), 4, 4),
+        (small(ec.DeepClassifier), 3, 3),
+        (small(ec.AnomalyDetector, estimator=ec.PCA(9)), 1, 2),
+        (small(ec.AnomalyDetector, estimator=small(ec.Autoencoder, tied=True)), 2, 4),
+    ],
+    ids=repr,
+)
+def test_each_matrix_is_stored_once_and_each_layer_runs_once(model, matrices, products, dtype):
+    X, y = table(cols=30)
+    graph = ec.to_onnx(model.fit(X, y), dtype=dtype).graph
+    assert sum(len(t.dims) == 2 and min(t.dims) > 1 for t in graph.initializer) == matrices
+    assert sum(node.op_type == "Gemm" for node in graph.node) == products
+    assert_exported(model, X.astype(dtype))
+
+
+def test_whitening_leaves_an_axis_without_variance_at_zero():
+    X = table()[0]
+    X[:, 2] = X[:, 0] + X[:, 1]
+    assert_exported(ec.PCA(whiten=True).fit(X), X)
+
+
+@pytest.mark.parametrize(("tied", "width"), [(True, 2**16), (False, 2**15)])
+def test_a_model_past_two_gigabytes_is_refused_before_it_is_copied(tied, width):
+    X = np.random.default_rng(0).random((20, 2**13))
+    model = ec.Autoencoder((2,), tied=tied, epochs=0, init="random", random_state=0).fit(X)
+    wide = np.broadcast_to(np.float32(1), (2**13, width))
+    model.coefs_, model.intercepts_[0] = [wide] if tied else [wide, wide.T], wide[0]
+    export = ec.to_onnx
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match=r"2\.15 GB.*limit of 2 GB"):
+            export(model)
+        assert tracemalloc.get_traced_memory()[1] < 2**22
+    finally:
+        tracemalloc.stop()

@@ -1,20 +1,23 @@
 """Exports fitted models as ONNX graphs."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
 from . import __version__
-from ._backends.spec import ACTIVATIONS, ENCODE, LEAKY_SLOPE, NO_BIAS, Affine, Network
+from ._backends.spec import ACTIVATIONS, LEAKY_SLOPE, NO_BIAS, Affine, Array, Network
 from ._base import Estimator
 from ._subspace import Subspace
 from .anomaly import LARGEST_INPUT, AnomalyDetector
 from .autoencoder import Autoencoder
+from .pca import PCA
 from .supervised import DeepClassifier, DeepRegressor
 
 _OPSET, _IR_VERSION = 19, 9
+_MOST_BYTES = 2**31 - 1  # in one protobuf message
+_BYTES_PER_ENTRY = 64  # at most, for a constant's name, shape and framing
 _OPERATORS = {"relu": "Relu", "tanh": "Tanh", "sigmoid": "Sigmoid", "softmax": "Softmax"}
 
 
@@ -22,12 +25,25 @@ def _element_type(dtype: Any) -> int:
     return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
 
+class _Constant(NamedTuple):
+    """Converted only when the graph is known to fit."""
+
+    name: str
+    values: Array
+    dtype: np.dtype[Any]
+
+    def size(self) -> int:
+        if self.dtype == object:
+            return sum(len(text.encode()) + 6 for text in self.values)
+        return self.values.size * self.dtype.itemsize
+
+
 class _Graph:
     """Values are names. Between the steps they are float64, so scaling loses no digits."""
 
     def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []
-        self.constants: list[onnx.TensorProto] = []
+        self.constants: dict[tuple[int, Any], _Constant] = {}
         self.outputs: list[onnx.ValueInfoProto] = []
 
     def op(self, operator: str, *inputs: Any, **attributes: Any) -> str:
@@ -36,9 +52,23 @@ class _Graph:
         self.nodes.append(helper.make_node(operator, names, [name], **attributes))
         return name
 
-    def _constant(self, value: Any) -> str:
-        self.constants.append(numpy_helper.from_array(np.asarray(value), f"c{len(self.constants)}"))
-        return self.constants[-1].name
+    def _constant(self, value: Any, dtype: Any = None) -> str:
+        """An array that serves several nodes is stored once."""
+        values = np.asarray(value)
+        dtype = values.dtype if dtype is None else np.dtype(dtype)
+        new = _Constant(f"c{len(self.constants)}", values, dtype)
+        return self.constants.setdefault((id(values), dtype), new).name
+
+    def store_constants(self, model: onnx.ModelProto) -> None:
+        sizes = (constant.size() + _BYTES_PER_ENTRY for constant in self.constants.values())
+        if (size := model.ByteSize() + sum(sizes)) > _MOST_BYTES:
+            raise ValueError(
+                f"The ONNX model would take {size / 1e9:,.2f} GB ({size:,} bytes), past protobuf's "
+                f"limit of 2 GB ({_MOST_BYTES:,} bytes). Export a smaller model, or use save."
+            )
+        for name, values, dtype in self.constants.values():
+            tensor = numpy_helper.from_array(values.astype(dtype, copy=False), name)
+            model.graph.initializer.append(tensor)
 
     def cast(self, value: str, dtype: Any) -> str:
         return self.op("Cast", value, to=_element_type(dtype))
@@ -66,34 +96,37 @@ class _Graph:
     def without_gaps(self, x: str, marks: str) -> str:
         return self.op("Where", self.op("IsNaN", marks), 0.0, x)
 
-    def network(self, x: str, network: Network, dtype: Any) -> str:
-        x = self.cast(x, dtype)
+    def layers(self, x: str, network: Network, dtype: Any) -> str:
+        """From and to ``dtype``."""
         for layer in network.layers:
-            x = self.op("MatMul", x, network.weights_of(layer).astype(dtype))
+            operands = [self._constant(network.coefs[layer.weights], dtype)]
             if layer.bias != NO_BIAS:
-                x = self.op("Add", x, network.intercepts[layer.bias].astype(dtype))
+                operands.append(self._constant(network.intercepts[layer.bias], dtype))
+            x = self.op("Gemm", x, *operands, transB=int(layer.transposed))
             activation = ACTIVATIONS[layer.activation]
             if activation == "leaky_relu":
                 x = self.op("Max", x, self.op("Mul", x, np.array(LEAKY_SLOPE, dtype)))
             elif activation != "identity":
                 x = self.op(_OPERATORS[activation], x)
-        return self.cast(x, np.float64)
+        return x
 
-    def run(self, x: str, model: Any, layers: slice, dtype: Any, whole: bool = False) -> str:
-        """Scales x and applies some of a network's layers, or with ``whole`` reconstructs it."""
+    def run(self, x: str, model: Any, dtype: Any) -> tuple[str, str]:
+        """Scales x and applies the model's layers. Returns the codes, and the last layer's output.
+
+        The output of a model that reconstructs is in the data's units.
+        """
         if isinstance(model, Subspace):
-            scaling = model._scaling_
-            network = (
-                model._autoencoder() if whole else Network([model._encoding_axes()], [], ENCODE)
-            )
+            scaling, network, depth = model._scaling_, model._autoencoder(), 1
         else:
-            scaling, network = model._space_.scaling, model._network(model._layers_[layers])
+            scaling, network, depth = model._space_.scaling, model._network(), model._depth_
             dtype = np.float32 if model._single_ else np.float64
         x = self.scale(x, scaling)
         if getattr(model, "_gaps", False):
             x = self.without_gaps(x, x)
-        y = self.network(x, network, dtype)
-        return self.unscale(y, scaling) if whole else y
+        encoder, rest = network.layers[:depth], network.layers[depth:]
+        codes = self.layers(self.cast(x, dtype), network._replace(layers=encoder), dtype)
+        y = self.cast(self.layers(codes, network._replace(layers=rest), dtype), np.float64)
+        return codes, self.unscale(y, scaling) if isinstance(model, Autoencoder | Subspace) else y
 
 
 def _anomaly_scores(graph: _Graph, x: str, model: AnomalyDetector) -> str:
@@ -108,7 +141,7 @@ def _anomaly_scores(graph: _Graph, x: str, model: AnomalyDetector) -> str:
     groups = op("Gather", model._groups_.astype(np.int64)[:, None], labels)
     fitted = residuals
     for group, estimator in enumerate(model.estimators_):
-        own = graph.run(residuals, estimator, slice(None), np.float64, whole=True)
+        _, own = graph.run(residuals, estimator, np.float64)
         fitted = op("Where", op("Equal", groups, group), own, fitted)
     errors = op("Mul", op("Pow", op("Sub", residuals, fitted), 2.0), model._column_weights_)
     if model._gaps:
@@ -120,25 +153,26 @@ def _anomaly_scores(graph: _Graph, x: str, model: AnomalyDetector) -> str:
 
 
 def _add_outputs(graph: _Graph, x: str, model: Any, dtype: Any) -> None:
-    everything = slice(None)
     if isinstance(model, AnomalyDetector):
         scores = _anomaly_scores(graph, x, model)
         flags = graph.op("Where", graph.op("Less", scores, model.offset_), -1, 1)
         graph.output("predict", flags, np.int64)
         graph.output("score_samples", scores, dtype)
     elif isinstance(model, DeepClassifier):
-        probabilities, classes = graph.run(x, model, everything, dtype), model.classes_
+        probabilities, classes = graph.run(x, model, dtype)[1], model.classes_
         classes = classes if classes.dtype.kind in "biuf" else classes.astype(str).astype(object)
         best = graph.op("ArgMax", probabilities, axis=1, keepdims=0)
         graph.output("predict", graph.op("Gather", classes, best), classes.dtype)
         graph.output("predict_proba", probabilities, dtype, len(classes))
     elif isinstance(model, DeepRegressor):
-        values = graph.unscale(graph.run(x, model, everything, dtype), model._target_scaling_)
+        values = graph.unscale(graph.run(x, model, dtype)[1], model._target_scaling_)
         graph.output("predict", values, dtype, *([] if model._flat_ else [model.n_outputs_]))
     else:
-        encoder = slice(model._depth_) if isinstance(model, Autoencoder) else everything
-        graph.output("transform", graph.run(x, model, encoder, dtype), dtype, model._n_features_out)
-        rows = graph.run(x, model, everything, dtype, whole=True)
+        codes, rows = graph.run(x, model, dtype)
+        if isinstance(model, PCA) and model.whiten:
+            deviations = np.where(model._deviations_ > 0, model._deviations_, np.inf)
+            codes = graph.op("Div", codes, deviations.astype(dtype))
+        graph.output("transform", codes, dtype, model._n_features_out)
         graph.output("reconstruct", rows, dtype, model.n_features_in_)
 
 
@@ -161,12 +195,12 @@ def to_onnx(model: Any, *, dtype: Any = np.float32) -> onnx.ModelProto:
     graph = _Graph()
     _add_outputs(graph, graph.cast("X", np.float64), model, dtype)
     source = helper.make_tensor_value_info("X", _element_type(dtype), ["N", model.n_features_in_])
-    return helper.make_model(
-        helper.make_graph(
-            graph.nodes, type(model).__name__, [source], graph.outputs, graph.constants
-        ),
+    exported = helper.make_model(
+        helper.make_graph(graph.nodes, type(model).__name__, [source], graph.outputs),
         opset_imports=[helper.make_opsetid("", _OPSET)],
         ir_version=_IR_VERSION,
         producer_name="eigencoder",
         producer_version=__version__,
     )
+    graph.store_constants(exported)
+    return exported
