@@ -20,6 +20,7 @@ from sklearn.frozen import FrozenEstimator
 from . import __version__
 from ._backends.spec import Affine, Array, Layer, Moments
 from ._base import Estimator, is_fitted_name
+from ._labels import is_missing_marker
 from ._network.dataset import TrainingState
 from ._network.scaling import Space
 from ._parameters import declared
@@ -94,6 +95,8 @@ def _encode(value: Any, path: str, tensors: dict[str, Array]) -> Any:
             "state": named(state),
             "output": vars(value).get("_sklearn_output_config", {}).get("transform"),
         }
+    if np.ndim(value) == 0 and is_missing_marker(value):
+        return _encode(math.nan, path, tensors)  # it marks the same labels, and needs no pandas
     if hasattr(value, "__array__") and np.ndim(value) == 1:
         return _encode(np.asarray(value), path, tensors)
     raise TypeError(f"Cannot save {path}: a model file cannot hold a {type(value).__name__}.")

@@ -12,6 +12,7 @@ from ._backends import beside, namespace_of, on_device, to_host
 from ._backends.spec import Affine, Array, Matrix, Settings
 from ._base import Shapes, row_wise, transaction
 from ._columns import ColumnStats
+from ._labels import distinct_labels
 from ._network.dataset import Dataset, Source
 from ._network.scaling import choose_space
 from ._network.self_training import SelfTraining
@@ -39,7 +40,8 @@ class DeepClassifier(ClassifierMixin, SupervisedNetwork):
     encoder : fitted Autoencoder, optional
         Its encoder and scaling replace the hidden layers and pretraining. It is left unchanged.
     unlabeled_label : optional
-        The value in y, such as -1, that marks an unlabelled row.
+        The value in y, such as -1, that marks an unlabelled row. NaN or ``pandas.NA`` marks
+        every missing label: NaN, None, a null or a masked entry.
     class_weight : dict, "balanced" or None, default=None
     self_training : bool, default=True
         Go on learning from unlabelled rows while fine-tuning, through the model's own
@@ -71,7 +73,7 @@ class DeepClassifier(ClassifierMixin, SupervisedNetwork):
         if classes is None and not self.__sklearn_is_fitted__():
             raise ValueError("classes must be passed on the first call to partial_fit.")
         if classes is not None:
-            classes = np.unique(to_host(classes))
+            classes = distinct_labels(classes)
             if self.__sklearn_is_fitted__() and not np.array_equal(classes, self.classes_):
                 raise ValueError(f"classes={classes} is not the same as before: {self.classes_}.")
         return self._partial_fit(X, y, sample_weight, classes)
@@ -80,11 +82,6 @@ class DeepClassifier(ClassifierMixin, SupervisedNetwork):
         return column_or_1d(super()._as_targets(y, rows), warn=True)
 
     def _learn_targets(self, y: Array, weights: Array | None, classes: Any) -> None:
-        if y.dtype == object and not all(isinstance(label, str) for label in y):
-            if any(label is None or label != label for label in y):
-                raise ValueError("y contains None or NaN. Mark such rows with unlabeled_label.")
-            if all(isinstance(label, int | np.integer | np.bool_) for label in y):
-                y = np.array(y.tolist())
         check_classification_targets(check_array(y, ensure_2d=False, dtype=None, input_name="y"))
         self.classes_: Array = np.unique(y) if classes is None else classes
         self._class_weights_: Array | None = None

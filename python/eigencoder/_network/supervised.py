@@ -11,6 +11,7 @@ from .._backends.spec import ACTIVATIONS, NOISES, UNSCALED, Affine, Array, Layer
 from .._base import transaction
 from .._columns import ColumnStats
 from .._inputs import as_weights, is_dask
+from .._labels import as_labels, labelled_rows
 from .._parameters import ANYTHING, AUTO, integer, number, one_of, one_or_more, parameter
 from .base import NetworkEstimator
 from .dataset import Dataset, Source
@@ -62,35 +63,23 @@ class SupervisedNetwork(NetworkEstimator):
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        y = np.asarray(to_host(y))
+        y = as_labels(y)
         if y.ndim == 0 or len(y) != rows:
             raise ValueError(
                 f"X and y have inconsistent numbers of samples: {rows} rows and shape {y.shape}."
             )
         return y
 
-    def _labelled_rows(self, y: Array) -> Array | slice:
-        marker = self.unlabeled_label
-        if marker is None:
-            return slice(None)
-        marked = y != y if marker != marker else np.asarray(y, object) == marker
-        if y.dtype.kind == "U":
-            marked |= y == str(marker)  # NumPy turns a list of text and -1 into text
-        labelled = np.flatnonzero(~marked.reshape(len(y), -1).all(axis=1))
-        if not len(labelled):
-            raise ValueError(f"Every row is marked with unlabeled_label={marker!r}.")
-        return labelled
-
     def _labelled_source(
         self, X: Matrix, y: Any, weights: Array | None, learn: bool = False, classes: Any = None
     ) -> Source:
         """Unlabelled rows get weight zero."""
         y = self._as_targets(y, X.shape[0])
-        rows = self._labelled_rows(y)
+        rows, labels = labelled_rows(y, self.unlabeled_label)
         own = None if weights is None else weights[rows]
         if learn:
-            self._learn_targets(y[rows], own, classes)
-        known = self._encode_targets(y[rows])
+            self._learn_targets(labels, own, classes)
+        known = self._encode_targets(labels)
         own = self._target_weights(known, own)
         if isinstance(rows, slice):
             return self._source([X], known, as_weights(own, len(y)))
@@ -266,8 +255,7 @@ class SupervisedNetwork(NetworkEstimator):
             self._as_targets(y, len(predictions)),
             as_weights(sample_weight, len(predictions)),
         )
-        rows = self._labelled_rows(y)
-        known = np.array(y[rows].tolist()) if y.dtype == object else y[rows]
+        rows, known = labelled_rows(y, self.unlabeled_label)
         return float(
             metric(
                 known, predictions[rows], sample_weight=None if weights is None else weights[rows]
