@@ -1,11 +1,14 @@
 """Missing labels in every container, and many classes."""
 
+import tracemalloc
+
 import dask.array as da
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import scipy.sparse
 from numpy.testing import assert_array_equal
 from sklearn.base import clone
 
@@ -120,3 +123,33 @@ def test_a_row_of_several_targets_is_labelled_or_not_as_a_whole(frame):
     assert_array_equal(model.fit(X, frame({"a": targets, "b": targets})).predict(X), expected)
     with pytest.raises(ValueError, match=r"row 5\. .*all of its targets"):
         model.fit(X, frame({"a": targets, "b": [*targets[:5], None, *targets[6:]]}))
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+def test_predict_holds_the_probabilities_of_a_block_of_rows_only(form, backend, rng):
+    X = rng.normal(size=(8009, 7))
+    model = small(
+        ec.DeepClassifier, epochs=0, pretrain_epochs=0, activation="tanh", backend=backend
+    )
+    model.fit(X[:4000], np.arange(4000) // 2 * 3)
+    tracemalloc.start()
+    try:
+        labels = model.predict(form(X))
+        assert model.score(form(X), labels) == 1
+        assert tracemalloc.get_traced_memory()[1] < len(X) * 2000 * 8 / 2
+    finally:
+        tracemalloc.stop()
+    probabilities = model.predict_proba(X[::10])
+    chosen = probabilities[np.arange(len(probabilities)), labels[::10] // 3]
+    np.testing.assert_allclose(chosen, probabilities.max(axis=1), 1e-6)
+
+
+@pytest.mark.parametrize("names", [TEXT, INTEGERS])
+def test_blocks_of_device_rows_are_joined_on_the_device(names, cupy, monkeypatch):
+    X, y = table()
+    model = small(ec.DeepClassifier).fit(X, np.array(names)[y])
+    expected = model.predict(cupy.asarray(X))
+    monkeypatch.setattr("eigencoder.supervised._BLOCK_PROBABILITIES", 100)
+    actual = model.predict(cupy.asarray(X))
+    assert isinstance(actual, np.ndarray if names is TEXT else cupy.ndarray)
+    assert_array_equal(cupy.asnumpy(actual), cupy.asnumpy(expected))

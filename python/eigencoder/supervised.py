@@ -8,7 +8,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from ._backends import beside, namespace_of, on_device, to_host
+from ._backends import beside, namespace_of, to_host
 from ._backends.spec import Affine, Array, Matrix, Settings
 from ._base import Shapes, row_wise, transaction
 from ._columns import ColumnStats
@@ -21,6 +21,7 @@ from ._parameters import FLAG, Rule, number, one_of, parameter
 
 __all__ = ["DeepClassifier", "DeepRegressor"]
 
+_BLOCK_PROBABILITIES = 2**21  # that predict holds at a time
 _WEIGHT_PER_CLASS = Rule(
     lambda value: isinstance(value, dict) and all(map(number(0).accepts, value.values())),
     "a dict of weights by label",
@@ -155,8 +156,16 @@ class DeepClassifier(ClassifierMixin, SupervisedNetwork):
     @row_wise
     def predict(self, X: Any) -> Matrix:
         """Each row's most probable label. Text labels are always on the host."""
-        best = self._run(self._input(X)).argmax(axis=1)
-        if on_device(best) and self.classes_.dtype.kind in "biuf":
+        X = self._input(X)
+        rows, step = X.shape[0], _BLOCK_PROBABILITIES // len(self.classes_) + 1
+        if rows <= step:
+            best = self._run(X).argmax(axis=1)
+        else:
+            blocks = (X[start : start + step] for start in range(0, rows, step))
+            best = namespace_of(X).concatenate([self._run(b).argmax(axis=1) for b in blocks])
+        if type(best) is np.ndarray:
+            return self.classes_[best]
+        if self.classes_.dtype.kind in "biuf":
             return beside(best, self.classes_)[best]
         return self.classes_[to_host(best)]
 
