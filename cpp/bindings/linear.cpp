@@ -106,8 +106,8 @@ py::array qr_of(py::handle array, bool orthonormal_factor) {
   const Index rank = std::min(matrix.rows, matrix.cols);
   const Result q(orthonormal_factor ? matrix.rows : 0, rank);
   const Result r(rank, matrix.cols);
-  compute(1, [&](Resources /*resources*/) {
-    qr(matrix, orthonormal_factor ? q.output : Output{}, r.output);
+  compute(1, [&](Resources resources) {
+    qr(matrix, orthonormal_factor ? q.output : Output{}, r.output, resources);
   });
   return orthonormal_factor ? q.array : r.array;
 }
@@ -116,7 +116,7 @@ py::object cholesky_of(py::handle array) {
   const DenseView matrix = square(float64_matrix(array));
   const Result factor(matrix.rows, matrix.rows);
   const bool definite =
-      compute(1, [&](Resources /*resources*/) { return cholesky(matrix, factor.output); });
+      compute(1, [&](Resources resources) { return cholesky(matrix, factor.output, resources); });
   return definite ? py::object(factor.array) : py::none();
 }
 

@@ -16,9 +16,9 @@ bool largest_eigenpairs(const DenseView& matrix, double* values, const Output& v
                         Resources resources);
 
 // The thin Householder QR decomposition. An output without data is skipped.
-void qr(const DenseView& matrix, const Output& q, const Output& r);
+void qr(const DenseView& matrix, const Output& q, const Output& r, Resources resources);
 
 // Writes the upper Cholesky factor. Returns false if the matrix is not positive definite.
-bool cholesky(const DenseView& matrix, const Output& factor);
+bool cholesky(const DenseView& matrix, const Output& factor, Resources resources);
 
 }  // namespace eigencoder

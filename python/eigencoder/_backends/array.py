@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+import scipy.linalg
 import scipy.sparse
 
 from .array_network import ArrayNetwork, ArrayTrainer, Reader, slices
@@ -24,6 +25,16 @@ from .spec import (
 
 # float32 holds a sum of this many products of 8-bit integers exactly.
 _SINGLE_BLOCK_ROWS = 256
+# Ctrl-C waits for a LAPACK call, so a long QR goes in steps of about this many products.
+_STEP_WORK = 2**30
+
+
+def _triangular_factor_in_steps(matrix: Array) -> Array:
+    rows, cols = matrix.shape
+    factor, panel = np.zeros((cols, cols), order="F"), min(cols, 32)
+    for step in slices(rows, max(panel, _STEP_WORK // cols**2)):
+        factor = scipy.linalg.lapack.dtpqrt(0, panel, factor, matrix[step], overwrite_a=True)[0]
+    return np.ascontiguousarray(factor)
 
 
 class ArrayBackend:
@@ -202,6 +213,9 @@ class ArrayBackend:
         return self.device.to_host(values[-count:]), self.device.to_host(columns[:, -count:]).T
 
     def qr(self, matrix: Array, orthonormal_factor: bool) -> Array:
+        rows, cols = matrix.shape
+        if self.xp is np and not orthonormal_factor and rows >= cols > _STEP_WORK / matrix.size:
+            return _triangular_factor_in_steps(matrix)
         with self.device.arithmetic():
             factors = self.xp.linalg.qr(
                 self.xp.asarray(matrix), "reduced" if orthonormal_factor else "r"

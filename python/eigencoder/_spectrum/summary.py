@@ -11,6 +11,8 @@ from .._machine import require_memory
 from .problem import Columns, NotFinite, Request
 from .scatter import ROUNDING, Scatter, squares_fit
 
+_COPIED_AT_ONCE = 2**18  # entries
+
 
 class Summary(NamedTuple):
     """The rows' scatter matrix is ``scatter`` plus B.T @ B for each B in ``blocks``.
@@ -103,6 +105,18 @@ def _centred_rows(X: Matrix, weights: Array | None, rows: slice, summary: Summar
     return (block * np.sqrt(weights[rows])[:, None])[weights[rows] > 0]
 
 
+def _stacked(top: Array, X: Matrix, weights: Array | None, rows: range, summary: Summary) -> Array:
+    """``top`` above some centred rows, copied in pieces because Ctrl-C waits for each copy."""
+    stacked, filled = np.empty((len(top) + len(rows), X.shape[1])), len(top)
+    stacked[:filled] = top
+    step = max(1, _COPIED_AT_ONCE // X.shape[1])
+    for first in rows[::step]:
+        piece = _centred_rows(X, weights, slice(first, min(first + step, rows.stop)), summary)
+        stacked[filled : filled + len(piece)] = piece
+        filled += len(piece)
+    return stacked[:filled]
+
+
 def _summarize_few(X: Matrix, weights: Array | None, centre: bool) -> Summary:
     require_memory(16.0 * X.shape[0] * X.shape[1], "Keeping a batch with more columns than rows")
     dense = take_rows(X, slice(None)).astype(np.float64)
@@ -132,9 +146,9 @@ def summarize(backend: Backend, X: Matrix, weights: Array | None, request: Reque
     factor = np.empty((0, cols))
     step = max(4 * cols, 2048)
     for start in range(0, rows, step):
-        block = _centred_rows(X, weights, slice(start, start + step), summary)
-        if len(block):
-            factor = backend.qr(np.concatenate([factor, block]), False)
+        stacked = _stacked(factor, X, weights, range(start, min(start + step, rows)), summary)
+        if len(stacked) > len(factor):
+            factor = backend.qr(stacked, False)
     return summary._replace(scatter=None, blocks=(factor,))
 
 
