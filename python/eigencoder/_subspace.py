@@ -172,8 +172,8 @@ class Subspace(Encoder):
 
     def _adopt(self, spectrum: Spectrum, request: Request) -> None:
         columns, (squares, axes), remainder = spectrum
-        factor = columns.factor(request)
-        spread = columns.squares if factor is None else columns.squares * factor**2
+        factor = columns.model_factor(request)
+        spread = columns.spread(columns.factor(request))
         total = float(np.add.reduce(spread))
         if request.single and total > 1e38 * columns.weight:
             raise ValueError(

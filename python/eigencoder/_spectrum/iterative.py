@@ -8,12 +8,10 @@ import scipy.sparse
 from .._backends.centred_sparse import CentredSparse
 from .._backends.spec import Array, Backend, Matrix, Operand
 from .._machine import require_memory
-from .krylov import Apply, basis_size, iterated_pairs
-from .problem import Request
-from .scatter import EPSILON, Pairs
+from .krylov import PRODUCT_ERROR, Apply, basis_size, iterated_pairs
+from .problem import RESOLUTION, Request
+from .scatter import Pairs
 
-# The error of one product with the operator, relative to its largest eigenvalue.
-_PRODUCT_ERROR = {True: 1e-7, False: 8 * EPSILON}
 FIRST_GUESS = 32  # components, when a rule picks their number
 
 
@@ -30,14 +28,20 @@ def product_cost(X: Matrix, count: int, single: bool) -> float:
     return product + 16.0 * min(X.shape) * basis_size(count, block_width(X, count))
 
 
+def sides(backend: Backend, m: Operand) -> tuple[Apply, Apply]:
+    """The functions M @ V and M.T @ U."""
+    if not scipy.sparse.issparse(m.matrix):
+        return partial(backend.product, m), partial(backend.transposed_product, m)
+    sparse = CentredSparse(backend, m)
+    both = sparse.times, sparse.transposed_times
+    return both[::-1] if m.transposed else both
+
+
 def products(backend: Backend, m: Operand) -> tuple[Apply, Apply]:
     """The functions M @ V and M.T @ M @ V."""
+    forward, backward = sides(backend, m)
     if not scipy.sparse.issparse(m.matrix):
-        return partial(backend.product, m), partial(backend.normal_product, m)
-    sparse = CentredSparse(backend, m)
-    forward, backward = sparse.times, sparse.transposed_times
-    if m.transposed:
-        forward, backward = backward, forward
+        return forward, partial(backend.normal_product, m)
     return forward, lambda vectors: backward(forward(vectors))
 
 
@@ -46,7 +50,7 @@ def _leading(
 ) -> Pairs | None:
     """Finds the pairs in bands: what a band's largest value drowns is found after locking it."""
     size = min(m.matrix.shape)
-    noise = _PRODUCT_ERROR[m.single]
+    noise = PRODUCT_ERROR[m.single]
     width = block_width(m.matrix, count)
     require_memory(8.0 * size * basis_size(count, width), f"Iterating for {count:,} components")
 
@@ -80,7 +84,7 @@ def _leading(
                 )
             kept = int(np.count_nonzero(band.values > 1e-4 * band.values[0]))
         found = Pairs(*(np.concatenate([a, b[:kept]]) for a, b in zip(found, band, strict=True)))
-        negligible = 1e-29 * found.values[0]
+        negligible = RESOLUTION[False] * found.values[0]
     return Pairs(np.maximum(found.values, 0), found.vectors)
 
 

@@ -3,36 +3,17 @@
 from collections.abc import Callable
 
 import numpy as np
-import scipy
 
 from .._backends.spec import Array, Backend, Operand
+from .bases import orthonormal_columns, unit_of, without
 from .scatter import EPSILON, Pairs, largest_pairs
 
 Apply = Callable[[Array], Array]  # a symmetric operator, on the columns of a block
 # From Ritz values and residual norms, the factor by which the worst residual is too large.
 Shortfall = Callable[[Array, Array], float]
+# The error of one product with an operator, relative to its largest eigenvalue.
+PRODUCT_ERROR = {True: 1e-7, False: 8 * EPSILON}
 _MOST_RESTARTS = 500
-
-
-def orthonormal_columns(backend: Backend, block: Array) -> Array:
-    """Gram-Schmidt in order, to rounding. Dependent columns become arbitrary new directions."""
-    for _ in range(3):
-        gram, _ = backend.scatter(Operand(block))
-        norms = np.sqrt(gram.diagonal())
-        factor = backend.cholesky(gram / norms / norms[:, None]) if norms.all() else None
-        if factor is None or not factor.diagonal().min() > 1e-6:
-            break
-        inverse = scipy.linalg.lapack.dtrtri(factor)[0]
-        block = backend.product(Operand(block), inverse / norms[:, None])
-        # A round leaves an error of epsilon times the squared condition number.
-        if np.abs(inverse).max() < 10:
-            return block
-    return backend.qr(block, True)
-
-
-def _without(backend: Backend, block: Array, basis: Array) -> tuple[Array, Array]:
-    overlap = backend.transposed_product(Operand(basis), block)
-    return block - backend.product(Operand(basis), overlap), overlap
 
 
 def _new_directions(
@@ -41,7 +22,7 @@ def _new_directions(
     """Orthonormal columns that span ``block`` and are orthogonal to ``basis``."""
     block = orthonormal_columns(backend, block)
     while basis.shape[1]:
-        block, overlap = _without(backend, block, basis)
+        block, overlap = without(backend, block, basis)
         lost = np.square(overlap).sum(axis=0)
         if lost.max() < EPSILON:
             break
@@ -93,7 +74,7 @@ def _iterate(
         block = _new_directions(backend, block, basis[:, : first + used], rng)
         basis[:, first + used : first + new.stop] = block
         used, applied, since_check = new.stop, applied + width, since_check + width
-        block, overlap = _without(backend, apply(block), basis[:, : first + used])
+        block, overlap = without(backend, apply(block), basis[:, : first + used])
         projected[:used, new] = overlap[first:]
         projected[new, :used] = overlap[first:].T
 
@@ -105,8 +86,9 @@ def _iterate(
         ritz = largest_pairs(backend, projected[:used, :used], max(kept, count))
         # All that the operator adds outside the basis is the next block.
         ends = ritz.vectors[:count, new]
-        leak = backend.product(Operand(ends), backend.scatter(Operand(block))[0])
-        excess = shortfall(ritz.values[:count], np.sqrt(np.abs((leak * ends).sum(axis=1))))
+        unit = unit_of(block)
+        leak = backend.product(Operand(ends), backend.scatter(Operand(block / unit))[0])
+        excess = shortfall(ritz.values[:count], unit * np.sqrt(np.abs((leak * ends).sum(axis=1))))
         done = excess <= 1
         history.append((applied, np.log(max(excess, 1))))
         if not done and applied >= 4 * count + 8 * width and _is_hopeless(history, budget):

@@ -8,6 +8,11 @@ import numpy as np
 from .._backends.spec import Array, Backend
 from .scatter import Pairs, Scatter, leading_pairs, refined_pairs
 
+# The promised relative accuracy of each eigenvalue, for float32 and for other input.
+TOLERANCE = {True: 1e-4, False: 1e-8}
+# A variance this small beside that of the columns it is made of is only their rounding.
+RESOLUTION = {True: 2.3e-13, False: 1e-29}
+
 
 class NotFinite(ArithmeticError):
     """A pass over the data did not come out finite. The estimator finds the column."""
@@ -23,8 +28,7 @@ class Request(NamedTuple):
 
     @property
     def tolerance(self) -> float:
-        """The promised relative accuracy of each variance."""
-        return 1e-4 if self.single else 1e-8
+        return TOLERANCE[self.single]
 
     def chosen(self, values: Array, total: float) -> int:
         """More than ``len(values)`` if a rule needs more of them."""
@@ -42,10 +46,33 @@ class Columns(NamedTuple):
         """Weights count as repeats; weights that average less than one, as shares."""
         return self.weight - min(1.0, self.weight / self.rows)
 
+    def constant(self, single: bool) -> Array:
+        """Which columns vary by no more than the rounding of their values."""
+        rounding = 4 * float(np.finfo(np.float32 if single else np.float64).eps)
+        return self._deviations() <= rounding * np.abs(self.mean)
+
     def factor(self, request: Request) -> Array | None:
+        """The scaling to solve with. Zero takes a constant column's rounding out."""
         if not request.standardize:
             return None
-        return np.sqrt(self.weight / np.where(self.squares > 0, self.squares, self.weight))
+        constant = self.constant(request.single)
+        factor = np.sqrt(self.weight / np.where(constant, self.weight, self.squares))
+        return np.where(constant & (self.squares != 0), 0, factor)
+
+    def model_factor(self, request: Request) -> Array | None:
+        """The scaling of new rows. A constant keeps its units, unless its rounding would show."""
+        factor = self.factor(request)
+        if factor is None or factor.all():
+            return factor
+        negligible = request.tolerance / 100
+        return np.where(factor > 0, factor, negligible / np.maximum(self._deviations(), negligible))
+
+    def spread(self, factor: Array | None) -> Array:
+        """Each scaled column's sum of squares."""
+        return self.squares if factor is None else self.squares * factor * factor
+
+    def _deviations(self) -> Array:
+        return np.sqrt(np.maximum(self.squares, 0) / self.weight)
 
 
 class Spectrum(NamedTuple):

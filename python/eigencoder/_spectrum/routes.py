@@ -20,8 +20,10 @@ from .._backends.spec import (
 )
 from .._columns import ColumnStats
 from .._machine import require_memory
+from .bases import orthonormal_columns
+from .deflation import Deflated, deflate, huge_columns
 from .iterative import FIRST_GUESS, block_width, product_cost, products, solve_iteratively
-from .krylov import Apply, orthonormal_columns
+from .krylov import Apply
 from .problem import Columns, NotFinite, Request, Spectrum, solve_scatter
 from .scatter import ROUNDING, Pairs, Scatter, squares_fit
 from .summary import Summary, shifted_scatter
@@ -67,16 +69,50 @@ def _solve_tall(
     raise NotFinite
 
 
-def _describe(backend: Backend, X: Matrix, weights: Array | None, centre: bool) -> Columns:
+def _column_stats(backend: Backend, X: Matrix, weights: Array | None) -> ColumnStats:
     stats = ColumnStats.of(backend, X, weights)
+    if scipy.sparse.issparse(X) and stats.is_finite():
+        # Sparse sums start from zero, so the mean's error would pass for a level column's spread.
+        level = (stats.lowest < stats.highest) & (stats.std < 1e-6 * np.abs(stats.mean))
+        if level.any():
+            exact = ColumnStats.of(backend, X[:, level].toarray(), weights)
+            stats.mean[level], stats.squares[level] = exact.mean, exact.squares
+    return stats
+
+
+def _describe(backend: Backend, X: Matrix, weights: Array | None, request: Request) -> Columns:
+    stats = _column_stats(backend, X, weights)
     underflow = (stats.squares == 0) & (stats.lowest < stats.highest)
     if not stats.is_finite() or underflow.any():
         raise NotFinite
     rows = X.shape[0] if weights is None else int(np.count_nonzero(weights))
-    weight = float(stats.weight[0])
-    if centre:
-        return Columns(rows, weight, stats.mean, stats.squares)
-    return Columns(rows, weight, np.zeros(X.shape[1]), stats.squares + weight * stats.mean**2)
+    weight, mean, squares = float(stats.weight[0]), stats.mean, stats.squares
+    with np.errstate(over="ignore"):
+        if not request.centre:
+            mean, squares = np.zeros(X.shape[1]), squares + weight * mean**2
+        total = squares.sum()
+    # Near the ends of float64's range, the solvers' own sums overflow or lose their digits.
+    smallest = squares.min(where=squares > 0, initial=1) if request.standardize else total or 1
+    if not (smallest > 1e-295 and total < 1e305):
+        raise NotFinite
+    return Columns(rows, weight, mean, squares)
+
+
+def _require_room_for_matrix(size: int) -> None:
+    require_memory(32.0 * size * size, f"The {size:,} x {size:,} eigenproblem")
+
+
+def _require_room_for_axes(count: int, cols: int) -> None:
+    require_memory(24.0 * count * cols, f"Finding the {count:,} x {cols:,} matrix of axes")
+
+
+def _fewest_axes(m: Operand, request: Request, total: float) -> int:
+    """What a rule would pick if all eigenvalues of a sparse matrix met Gershgorin's bound."""
+    sizes, factor = abs(m.matrix.astype(np.float64, copy=False)), m.scaling.factor
+    roots = np.ones(sizes.shape[0]) if m.weights is None else np.sqrt(m.weights)
+    with np.errstate(over="ignore"):
+        reach = roots * (sizes @ (sizes.T @ roots * (1 if factor is None else factor**2)))
+    return request.chosen(np.full(min(sizes.shape), min(reach.max(), total)), total)
 
 
 def _axes_from_rows(backend: Backend, times: Apply, pairs: Pairs) -> Pairs:
@@ -106,6 +142,26 @@ def _solve_wide(backend: Backend, m: Operand, columns: Columns, request: Request
     raise NotFinite
 
 
+def _remainder(
+    backend: Backend, m: Operand, request: Request, pairs: Pairs, total: float, mask: Array | None
+) -> float:
+    """What the axes leave of the columns in ``mask``, whose sum of squares is ``total``."""
+    shares = 1 if mask is None else np.square(pairs.vectors * mask).sum(axis=1)
+    remainder = total - float((pairs.values * shares).sum())
+    if remainder * request.tolerance >= total * ROUNDING[m.single] / 10:
+        return remainder
+    # The subtraction cancelled, so measure what is left.
+    errors = backend.row_losses(
+        Network([pairs.vectors], [], ENCODE + DECODE),
+        Examples(Table([m.matrix], m.scaling)),
+        False,
+        False,
+        "squared_error",
+        mask,
+    )
+    return float((to_host(errors) * (1 if m.weights is None else m.weights)).sum())
+
+
 def _solve_large(
     backend: Backend, m: Operand, columns: Columns, request: Request, total: float, budget: float
 ) -> Spectrum | None:
@@ -118,18 +174,54 @@ def _solve_large(
         drowned = pairs.values[-1] < 1e-3 * pairs.values[0]
         times = products(backend, m._replace(single=False))[0] if m.single and drowned else times
         pairs = _axes_from_rows(backend, times, pairs)
-    remainder = total - float(pairs.values.sum())
-    if remainder * request.tolerance < total * ROUNDING[m.single] / 10:
-        # The subtraction cancelled, so measure what is left.
-        errors = backend.row_losses(
-            Network([pairs.vectors], [], ENCODE + DECODE),
-            Examples(Table([m.matrix], m.scaling)),
-            False,
-            False,
-            "squared_error",
+    return Spectrum(columns, pairs, _remainder(backend, m, request, pairs, total, None))
+
+
+def _weak_pairs(
+    backend: Backend, m: Operand, rest: Deflated, request: Request, rank: int, budget: float
+) -> Pairs | None:
+    """The pairs of a deflated matrix. None if they are better left to the scatter matrix."""
+    both = rest.times, rest.transposed_times
+    forward, backward = both[::-1] if m.transposed else both
+
+    pairs = solve_iteratively(backend, m, lambda v: backward(forward(v)), request, 0, budget)
+    if not m.transposed:
+        return pairs
+    if pairs is None:
+        _require_room_for_matrix(m.matrix.shape[0])
+        gram = rest.row_scatter(np.eye(m.matrix.shape[0]))
+        scatter = Scatter(gram, gram, ROUNDING[False])
+        solved = solve_scatter(backend, scatter, request, max(rank, 1), rest.row_scatter)
+        assert solved is not None
+        pairs = solved.pairs
+    return _axes_from_rows(backend, forward, pairs)
+
+
+def _solve_deflated(
+    backend: Backend, m: Operand, columns: Columns, request: Request, rest: Deflated, budget: float
+) -> Spectrum | None:
+    """After the components of the huge columns, which ``rest`` holds and leaves out."""
+    squares, pairs, taken = columns.spread(m.scaling.factor), rest.pairs, len(rest.pivots)
+    rank = min(len(squares), columns.rows - request.centre)
+
+    def missing(values: Array, _: float) -> int:
+        return request.chosen(np.concatenate([rest.pairs.values, values]), squares.sum()) - taken
+
+    if (count := missing(np.empty(0), 0)) > 0:
+        others = request._replace(wanted=missing if callable(request.wanted) else count)
+        weak = _weak_pairs(backend, m, rest, others, rank - taken, budget)
+        if weak is None:
+            return None
+        axes = orthonormal_columns(backend, np.concatenate([pairs.vectors, weak.vectors]).T)
+        pairs = Pairs(
+            np.concatenate([pairs.values, weak.values]),
+            np.concatenate([pairs.vectors, rest.completed(axes[:, taken:]).T]),
         )
-        remainder = float((to_host(errors) * (1 if m.weights is None else m.weights)).sum())
-    return Spectrum(columns, pairs, remainder)
+    if len(pairs.values) >= rank:
+        pairs.values[rank:] = 0
+        return Spectrum(columns, pairs, 0.0)
+    remainder = _remainder(backend, m, request, pairs, (squares * rest.others).sum(), rest.others)
+    return Spectrum(columns, pairs, remainder + rest.pivot_remainder(pairs.vectors))
 
 
 def _iteration_budget(X: Matrix, request: Request) -> float:
@@ -150,18 +242,34 @@ def solve(
     wide, short = rows <= cols, min(rows, cols)
     large = rows * cols * short > _SMALL_WORK
     budget = _iteration_budget(X, request) if large else 0
+    if large and not callable(request.wanted):
+        _require_room_for_axes(request.wanted, cols)
     if wide or budget:
         X = backend.resident(X)
-        columns = _describe(backend, X, weights, request.centre)
+        columns = _describe(backend, X, weights, request)
         factor = columns.factor(request)
-        squares = columns.squares if factor is None else columns.squares * factor**2
+        squares = columns.spread(factor)
+        total = float(squares.sum())
+        m = Operand(X, Affine(columns.mean, factor), weights, wide)
+        if rows < cols and callable(request.wanted) and scipy.sparse.issparse(X):
+            _require_room_for_axes(_fewest_axes(m, request, total), cols)
+        guess = FIRST_GUESS if budget else short
+        most = guess if callable(request.wanted) else request.wanted
+        most = min(most, columns.rows - request.centre)
+        if len(huge_columns(squares, most)):
+            # The columns' scatter matrix keeps their units apart; sums over columns do not.
+            if not budget and cols <= 2 * rows:
+                wide = False
+            elif len((rest := deflate(backend, m, squares, most, request)).pivots):
+                if found := _solve_deflated(backend, m, columns, request, rest, budget):
+                    return found, None
+                budget = 0
         single = request.single and large and not scipy.sparse.issparse(X)
-        single = single and squares_fit(squares, columns.weight / cols, True, squares)
-        m = Operand(X, Affine(columns.mean, factor), weights, wide, single)
-        if budget and (found := _solve_large(backend, m, columns, request, squares.sum(), budget)):
+        m = m._replace(single=single and squares_fit(squares, columns.weight / cols, True, squares))
+        if budget and (found := _solve_large(backend, m, columns, request, total, budget)):
             return found, None
     if large:
-        require_memory(32.0 * short * short, f"The {short:,} x {short:,} eigenproblem")
+        _require_room_for_matrix(short if wide else cols)
     if wide:
         return _solve_wide(backend, m, columns, request), None
     return _solve_tall(backend, X, weights, request, request.single and large)
@@ -174,9 +282,12 @@ def solve_summary(backend: Backend, summary: Summary, request: Request) -> Spect
     stacked = np.concatenate(summary.blocks or [np.zeros((1, cols))])
     if factor is not None:
         stacked *= factor
+    rank = min(cols, columns.rows - request.centre)
     if summary.scatter is None:
         plain = request._replace(centre=False, standardize=False, single=False)
-        return solve(backend, stacked, None, plain)[0]._replace(columns=columns)
+        (_, pairs, remainder), _ = solve(backend, stacked, None, plain)
+        pairs.values[rank:] = 0
+        return Spectrum(columns, pairs, remainder if len(pairs.values) < rank else 0.0)
 
     moments = Scatter(summary.scatter, summary.scatter, ROUNDING[False]).scaled(factor).matrix
 
@@ -185,7 +296,6 @@ def solve_summary(backend: Backend, summary: Summary, request: Request) -> Spect
         return squared + backend.scatter(Operand(stacked), basis)[0]
 
     total = moments + backend.scatter(Operand(stacked))[0]
-    rank = min(cols, columns.rows - request.centre)
     solved = solve_scatter(backend, Scatter(total, total, ROUNDING[False]), request, rank, measure)
     assert solved is not None
     return Spectrum(columns, solved.pairs, solved.remainder)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._backends.spec import Array, Backend, Operand
+from .bases import echelon_form, orthonormal_columns, unit_vectors
 
 EPSILON = float(np.finfo(np.float64).eps)
 # An entry's relative error after a sum of 256 rounded products, with room for data of a few
@@ -18,7 +19,7 @@ EPSILON = float(np.finfo(np.float64).eps)
 ROUNDING = {True: 4e-6, False: 1e-14}
 _SOLVER_ERROR = 32 * EPSILON
 # Directions this much weaker than the rest are solved again as a group.
-_SEPARATION = 1e-4
+SEPARATION = 1e-4
 
 
 class Pairs(NamedTuple):
@@ -81,6 +82,21 @@ def _rotate_tail(backend: Backend, pairs: Pairs, first: int, basis: Array, tail:
     )
 
 
+def _split_by_columns(backend: Backend, matrix: Array, strong: Array) -> Array:
+    """The strong axes, then a basis of the rest that mixes no column into a smaller one.
+
+    A solver's own weak vectors are arbitrary mixtures below the rounding of the strongest.
+    """
+    # After a product, each entry is accurate relative to its column.
+    axes = orthonormal_columns(backend, backend.product(Operand(matrix), strong.T)).T
+    pivots, combinations = echelon_form(axes)
+    ascending = np.argsort(matrix.diagonal())
+    others = ascending[~np.isin(ascending, pivots)]
+    rest = unit_vectors(len(matrix), others)
+    rest[pivots] = -combinations[:, others]
+    return np.concatenate([axes, orthonormal_columns(backend, rest).T])
+
+
 def graded_pairs(backend: Backend, matrix: Array, tolerance: float) -> Pairs:
     """All eigenpairs, without letting columns in large units swamp the small eigenvalues."""
     size = len(matrix)
@@ -98,13 +114,17 @@ def graded_pairs(backend: Backend, matrix: Array, tolerance: float) -> Pairs:
     top = pairs.values[0]
     if pairs.values[-1] * tolerance >= top * _SOLVER_ERROR:
         return pairs
-    if pairs.values[-1] <= -top * _SEPARATION:
+    if pairs.values[-1] <= -top * SEPARATION:
         return pairs  # a negative variance this large shows that only rounding is left
-    first = int(np.count_nonzero(pairs.values > top * _SEPARATION))
+    first = int(np.count_nonzero(pairs.values > top * SEPARATION))
     strong, weak = pairs.vectors[:first], pairs.vectors[first:]
-    # One Newton step takes the strong directions' last traces out of the weak ones.
-    coupling = backend.product(Operand(backend.product(Operand(weak), matrix)), strong.T)
-    weak = weak - backend.product(Operand(coupling / pairs.values[:first]), strong)
+    if np.abs(matrix.diagonal()).min() < EPSILON * top:
+        vectors = _split_by_columns(backend, matrix, strong)
+        pairs, weak = Pairs(pairs.values, vectors), vectors[first:]
+    else:
+        # One Newton step takes the strong directions' last traces out of the weak ones.
+        coupling = backend.product(Operand(backend.product(Operand(weak), matrix)), strong.T)
+        weak = weak - backend.product(Operand(coupling / pairs.values[:first]), strong)
     projected = backend.product(Operand(backend.product(Operand(weak), matrix)), weak.T)
     return _rotate_tail(
         backend, pairs, first, weak, graded_pairs(backend, _symmetric(projected), tolerance)
