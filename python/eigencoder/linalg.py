@@ -1,53 +1,45 @@
 """Symmetric eigendecomposition."""
 
 import math
-from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
 from ._backends import beside, choose_backend, namespace_of, on_device
-from ._backends.spec import Array, Backend, Matrix, Operand
+from ._backends.spec import Backend, Matrix
 from ._columns import ColumnStats
 from ._inputs import FLOAT32, as_matrix, require_valid_sparse, result_type
 from ._parameters import NONE, integer, is_integer
-from ._spectrum.krylov import iterated_pairs
 from ._spectrum.scatter import Pairs
+from ._spectrum.symmetric import is_symmetric, mirrored_samples, top_pairs
 
 __all__ = ["eigh"]
 
 _THREADS = NONE | integer(1)
-_LARGEST_COMPARED = 64
+# Entries within this factor of one leave room for their sums and squares.
+_RANGE = {True: 2.0**50, False: 2.0**400}
 
 
-def _require_symmetric(backend: Backend, A: Matrix) -> None:
-    """For a large A, compares A @ x with A.T @ x for one x: far cheaper than a transpose."""
-    m = Operand(A, single=A.dtype == FLOAT32)
-    forward, backward = A, A.T
-    if len(A) > _LARGEST_COMPARED:
-        probe = np.cos(np.arange(len(A), dtype=np.float64) ** 2 + 0.5)[:, None]
-        forward, backward = backend.product(m, probe), backend.transposed_product(m, probe)
-    xp = namespace_of(forward)
-    size = float(xp.absolute(forward).max())
-    if not math.isfinite(size):
-        ColumnStats.of(backend, A).refuse("A", None, False)
-    if float(xp.absolute(forward - backward).max()) > (1e-3 if m.single else 1e-6) * size:
+def _checked_pairs(backend: Backend, A: Matrix, count: int) -> Pairs:
+    forward, backward = mirrored_samples(backend, A)
+    limit, unit = _RANGE[A.dtype == FLOAT32], 1.0
+    if not 1 / limit < float(np.abs(forward).max()) < limit:
+        largest = float(namespace_of(A).absolute(A).max())
+        if not math.isfinite(largest):
+            ColumnStats.of(backend, A).refuse("A", None, False)
+        # A power of two changes no digit. It is applied twice, as its square may be out of range.
+        unit = 2.0 ** (math.frexp(largest)[1] // 2)
+        A = A / unit / unit
+        forward, backward = mirrored_samples(backend, A)
+    if not is_symmetric(A, forward, backward):
         raise ValueError("A is not symmetric. If that is only noise, pass (A + A.T) / 2.")
-
-
-def _iterate(backend: Backend, A: Matrix, k: int) -> Pairs | None:
-    """Gives up after about the time that a direct solution would take."""
-    width, budget = 8, len(A) / 3
-    if budget < 10 * k + 36 * width:
-        return None
-    tolerance = 1e-6 if A.dtype == FLOAT32 else 1e-12
-
-    def shortfall(values: Array, residuals: Array) -> float:
-        return float(residuals.max() / (tolerance * np.abs(values).max() or np.inf))
-
-    apply = partial(backend.product, Operand(backend.resident(A), single=A.dtype == FLOAT32))
-    return iterated_pairs(backend, apply, len(A), k, width, shortfall, budget)
+    pairs = top_pairs(backend, A, count, forward)
+    if unit == 1:
+        return pairs
+    if float(np.abs(pairs.values).max()) * unit * unit > float(np.finfo(A.dtype).max):
+        raise ValueError(f"The eigenvalues overflow {A.dtype}. Rescale A.")
+    return Pairs(pairs.values * unit * unit, pairs.vectors)
 
 
 def eigh(
@@ -70,6 +62,8 @@ def eigh(
 
     Raises
     ------
+    ValueError
+        If A is not symmetric up to rounding, or its eigenvalues overflow its type.
     numpy.linalg.LinAlgError
         If the computation does not converge.
 
@@ -93,12 +87,7 @@ def eigh(
     A = A.astype(dtype, copy=False)
     if A.flags.f_contiguous:
         A = A.T
-    solver = choose_backend(backend, n_threads, A)
-    _require_symmetric(solver, A)
-    pairs = None if k is None else _iterate(solver, A, int(k))
-    if pairs is None:
-        values, vectors = solver.eigh(A, int(k or size))
-    else:
-        values, vectors = pairs.values[::-1], pairs.vectors[::-1]
-    values, vectors = np.ascontiguousarray(values, dtype), vectors.astype(dtype, copy=False).T
+    pairs = _checked_pairs(choose_backend(backend, n_threads, A), A, int(k or size))
+    values = np.ascontiguousarray(pairs.values[::-1], dtype)
+    vectors = pairs.vectors[::-1].astype(dtype, copy=False).T
     return (beside(A, values), beside(A, vectors)) if on_device(A) else (values, vectors)
