@@ -293,7 +293,7 @@ def test_signs_do_not_depend_on_the_route(solver):
         assert_allclose(model.explained_variance_, [6, 2 / 3])
 
 
-@pytest.mark.parametrize("count", [0, 3, -1, True, 1.0, 1.5, "all"])
+@pytest.mark.parametrize("count", [3, -1, True, 1.0, 1.5, "all"])
 def test_bad_counts_give_the_range(count):
     with pytest.raises(ValueError, match=r"between 1 and min\(n_samples, n_features\)=2"):
         ec.PCA(count).fit(T)

@@ -1,5 +1,6 @@
 """What PCA and the linear autoencoder share: fitting a subspace, and projecting on it."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -8,15 +9,18 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
-from ._backends.spec import DECODE, ENCODE, Affine, Array, Matrix, Network, NetworkFields
+from ._backends import namespace_of, on_device
+from ._backends.spec import DECODE, ENCODE, UNSCALED, Affine, Array, Matrix, Network, NetworkFields
 from ._base import Encoder, Shapes, row_wise, transaction
-from ._inputs import FLOAT32, as_weights, is_dask
+from ._fitted import ColumnsOfAxes, CurrentScaling, SolvedOnUse
+from ._inputs import FLOAT32, as_weights, is_dask, result_type
 from ._parameters import ANYTHING, is_integer, number, parameter
 from ._spectrum import routes
-from ._spectrum.problem import Columns, NotFinite, Request, Spectrum
+from ._spectrum.problem import RESOLUTION, Columns, NotFinite, Request, Spectrum
 from ._spectrum.selection import by_evidence, by_variance_fraction
 from ._spectrum.summary import Summary, merge, summarize
 
+_FLOATS = frozenset((FLOAT32, np.dtype(np.float64)))
 _FRACTION = number(0, 1, exclusive=True)
 
 
@@ -27,17 +31,9 @@ def _with_fixed_signs(axes: Array, tolerance: float) -> Array:
     return np.multiply(axes, np.sign(axes[np.arange(len(axes)), leaders, None]), order="C")
 
 
-class _SolvedOnUse:
-    """Stands behind a fitted attribute. Unlike ``__getattr__``, it slows no other look-up."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-
-    def __get__(self, model: "Subspace | None", owner: type) -> Any:
-        if model is None or vars(model).get("_summary_") is None:
-            raise AttributeError(f"{owner.__name__!r} object has no attribute {self._name!r}")
-        model._solve_summary()
-        return vars(model)[self._name]
+def as_layer(axes: Array) -> Array:
+    """A layer cannot be empty. An axis of zeros adds nothing, and still shows bad input."""
+    return axes if len(axes) else np.zeros((1, axes.shape[1]), axes.dtype)
 
 
 @dataclass(eq=False, repr=False)
@@ -49,11 +45,12 @@ class Subspace(Encoder):
     _solved_names: ClassVar[tuple[str, ...]] = (
         "components_",
         "n_components_",
-        "_scaling_",
         "_columns_",
         "_remainder_",
         "_squares_",
     )
+    _scaling_ = CurrentScaling()
+    n_features_in_ = ColumnsOfAxes()
 
     @transaction(fresh=True)
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -70,7 +67,7 @@ class Subspace(Encoder):
         self._single_ = X.dtype == FLOAT32
         if is_dask(X):
             self._absorb(X, sample_weight)
-            self._solve_summary()
+            self._adopt_summary()
             return self
         weights = as_weights(sample_weight, X.shape[0])
         if weights is None:
@@ -92,20 +89,24 @@ class Subspace(Encoder):
         """
         if self.__sklearn_is_fitted__():
             X = self._input(X)
-            self._summary_ = self._summary_ or self._summary_of_axes()
+            self._summary_ = self.__dict__.get("_summary_") or self._summary_of_axes()
             self._single_ = self._single_ and X.dtype == FLOAT32
         else:
             X = self._first_input(X)
             self._single_ = X.dtype == FLOAT32
         self._absorb(X, sample_weight)
-        for name in self._solved_names:
+        for name in (*self._solved_names, "_scaling_"):
             self.__dict__.pop(name, None)
         return self
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         for name in cls._solved_names:
-            setattr(cls, name, _SolvedOnUse(name))
+            setattr(cls, name, SolvedOnUse(name))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        # As in scikit-learn, assigning the fitted attributes makes a model.
+        return "n_features_in_" in self.__dict__ or "components_" in self.__dict__
 
     def _request(self, rows: int | None, weight: float = 0) -> Request:
         """``rows`` is None while more may come."""
@@ -116,8 +117,8 @@ class Subspace(Encoder):
         count: int | Callable[[Array, float], int]
         if wanted is None:
             count = most
-        elif is_integer(wanted) and 1 <= int(wanted) <= most:
-            count = int(wanted)
+        elif is_integer(wanted) and 0 <= int(wanted) <= most:
+            count = max(1, int(wanted))  # for none, _adopt drops the axis
         elif _FRACTION.accepts(wanted):
             count = partial(by_variance_fraction, float(wanted), most)
         elif isinstance(wanted, str) and wanted == "mle" and most == cols:
@@ -125,7 +126,7 @@ class Subspace(Encoder):
         else:
             raise ValueError(
                 f"n_components={wanted!r} must be an integer between 1 and "
-                f"min(n_samples, n_features)={most}, a fraction between 0 and 1, None, or 'mle' "
+                f"min(n_samples, n_features)={most}, 0, a fraction between 0 and 1, None, or 'mle' "
                 f"(which needs n_samples >= n_features); n_samples={rows}, n_features={cols}."
             )
         standardize = self.__dict__.get("standardize", False)
@@ -149,118 +150,149 @@ class Subspace(Encoder):
             self._refuse(X)
 
     def _solve_summary(self) -> None:
+        """Solves on a draft, so that Ctrl-C leaves no half, and keeps what the user assigned."""
+        draft = copy.copy(self)
+        draft._adopt_summary()
+        self.__dict__.update(draft.__dict__ | self.__dict__)
+
+    def _adopt_summary(self) -> None:
         summary = self._summary_
         assert summary is not None
         try:
             request = self._request(summary.rows, summary.weight)
         except ValueError as error:
             raise NotFittedError(f"Too few rows so far. {error}") from None
-        self._adopt(routes.solve_summary(self._backend(summary.origin), summary, request), request)
+        try:
+            spectrum = routes.solve_summary(self._backend(summary.origin), summary, request)
+        except NotFinite:
+            raise ValueError("The variances overflow or underflow. Rescale the data.") from None
+        self._adopt(spectrum, request)
 
     def _summary_of_axes(self) -> Summary:
         """Axes that leave nothing out are a summary themselves."""
-        if self._remainder_ > 0:
+        if self.__dict__.get("_remainder_") != 0 or len(self.components_) != len(self._squares_):
             raise ValueError(
-                "partial_fit cannot go on from this fit, which kept only the leading components. "
+                "partial_fit cannot go on from this model, which has only its leading components. "
                 "Start from a new estimator and pass every batch to partial_fit."
             )
         rows, weight, mean, _ = self._columns_
         block = self.components_ * np.sqrt(self._squares_)[:, None]
-        if self._scaling_.factor is not None:
-            block /= self._scaling_.factor
+        factor = self.__dict__["_scaling_"].factor
+        if factor is not None:
+            block /= factor
         return Summary(rows, weight, mean, np.zeros_like(mean), None, (block,))
 
     def _adopt(self, spectrum: Spectrum, request: Request) -> None:
         columns, (squares, axes), remainder = spectrum
-        factor = columns.model_factor(request)
         spread = columns.spread(columns.factor(request))
         total = float(np.add.reduce(spread))
         if request.single and total > 1e38 * columns.weight:
             raise ValueError(
                 "The variances overflow float32. Rescale the data, or convert it to float64."
             )
-        # What is no larger than the rounding of the columns it is made of is no variance at all.
-        resolution = 2.3e-13 if request.single else 1e-29
+        resolution = RESOLUTION[request.single]
         if squares[-1] <= resolution * total:
             squares = np.where(
                 squares > resolution * (axes * axes * spread).sum(axis=1), squares, 0
             )
             order = np.argsort(-squares, kind="stable")
             squares, axes = squares[order], axes[order]
+        if self.n_components == 0:
+            squares, axes, remainder = squares[:0], axes[:0], total
         dtype = np.float32 if request.single else np.float64
         self.components_: Any = _with_fixed_signs(axes, request.tolerance).astype(dtype, copy=False)
         self.n_components_ = len(axes)
-        self._scaling_ = Affine(columns.mean if request.centre else None, factor)
+        scaling = Affine(columns.mean if request.centre else None, columns.model_factor(request))
+        self._scaling_ = scaling
         self._columns_: Columns = columns
         self._squares_ = squares
         self._remainder_ = remainder
-        self._describe(spread, total)
+        self._describe(scaling, spread, total)
 
-    def _describe(self, spread: Array, total: float) -> None:
+    def _describe(self, scaling: Affine, spread: Array, total: float) -> None:
         """Sets the public attributes. ``spread`` is each scaled column's sum of squares."""
         raise NotImplementedError
 
+    def _current_scaling(self) -> Affine:
+        return UNSCALED
+
     def _expected_shapes(self) -> Shapes:
-        cols, summary = self.n_features_in_, self._summary_
+        state = self.__dict__
+        cols, summary = self.n_features_in_, state.get("_summary_")
         shapes: Shapes = {}
         if summary is not None:
             shapes |= {"origin": (summary.origin, (cols,)), "offset": (summary.offset, (cols,))}
             shapes["scatter"] = summary.scatter, (cols, cols)
             shapes |= {f"block {i}": (b, (len(b), cols)) for i, b in enumerate(summary.blocks)}
-        if summary is None or "components_" in self.__dict__:
-            count = self.n_components_
-            shapes["components_"] = self.components_, (count, cols)
-            shapes["squares"] = self._squares_, (count,)
-            per_column = (*self._scaling_, self._columns_.mean, self._columns_.squares)
+        if summary is None or "components_" in state:
+            count = state.get("n_components_", len(self.components_))
+            shapes["components_"] = np.asarray(self.components_), (count, cols)
+        if "_squares_" in state:
+            scaling, columns = state["_scaling_"], self._columns_
+            shapes["squares"] = self._squares_, (self._squares_.size,)
+            per_column = scaling.shift, scaling.factor, columns.mean, columns.squares
             shapes |= {f"column statistic {i}": (a, (cols,)) for i, a in enumerate(per_column)}
         return shapes
 
     @property
     def _n_features_out(self) -> int:
-        return self.n_components_
+        return len(self.components_)
+
+    def _axes(self) -> Array:
+        """``components_``, which may have been assigned."""
+        axes = self.components_
+        if type(axes) is np.ndarray and axes.dtype in _FLOATS:
+            return axes
+        return np.asarray(axes, np.float64)
 
     def _encoding_axes(self) -> Array:
-        return self.components_
+        return self._axes()
 
     def _decoding_axes(self) -> Array:
-        return self.components_
+        return self._axes()
 
     def _transform(self, X: Any) -> Matrix:
-        X, axes = self._input(X), self._encoding_axes()
+        return self._codes(self._input(X), self._encoding_axes())
+
+    def _codes(self, X: Matrix, axes: Array) -> Matrix:
+        if not len(axes):
+            return self._codes(X, as_layer(axes))[:, :0]
         network: NetworkFields = [axes], [], ENCODE
-        return self._forward(network, X, self._scaling_, X.dtype == FLOAT32, False)
+        return self._forward(network, X, self._current_scaling(), X.dtype == FLOAT32, False)
 
     @row_wise
     def inverse_transform(self, X: Any) -> Matrix:
-        """Map codes back to the data's columns and units."""
+        """Map codes back to the data's columns and units. One code may be a 1-D array."""
         self._require_fitted()
-        codes = self._codes_input(X, self.n_components_)
-        network = Network([self._decoding_axes()], [], DECODE)
-        return self._forward(
-            network, codes, Affine(), codes.dtype == FLOAT32, False, self._scaling_.inverse()
-        )
+        axes, shape = self._decoding_axes(), X.shape if hasattr(X, "shape") else np.shape(X)
+        if len(shape) == 1:
+            row = X if hasattr(X, "reshape") else np.asarray(X)
+            return self.inverse_transform(row.reshape(1, shape[0]))[0]
+        if not len(axes) and shape[1:] == (0,):
+            X = X if on_device(X) else np.asarray(X)
+            codes = namespace_of(X).zeros((len(X), 1), result_type(X))
+        else:
+            codes = self._codes_input(X, len(axes))
+        network = Network([as_layer(axes)], [], DECODE)
+        undo = self._current_scaling().inverse()
+        return self._forward(network, codes, UNSCALED, codes.dtype == FLOAT32, False, undo)
 
     @row_wise
     def reconstruct(self, X: Any) -> Matrix:
         """The nearest point in the subspace to each row, in the data's units."""
-        X = self._input(X)
+        X, scaling = self._input(X), self._current_scaling()
         return self._forward(
-            self._autoencoder(),
-            X,
-            self._scaling_,
-            X.dtype == FLOAT32,
-            False,
-            self._scaling_.inverse(),
+            self._autoencoder(), X, scaling, X.dtype == FLOAT32, False, scaling.inverse()
         )
 
     @row_wise
     def reconstruction_error(self, X: Any) -> Matrix:
         """Each row's sum of squared differences from its reconstruction, in the data's units."""
-        X = self._input(X)
-        units = self._scaling_.inverse().factor
+        X, scaling = self._input(X), self._current_scaling()
+        units = scaling.inverse().factor
         return self._squared_errors(
-            self._autoencoder(), X, self._scaling_, X.dtype == FLOAT32, False, units
+            self._autoencoder(), X, scaling, X.dtype == FLOAT32, False, units
         )
 
     def _autoencoder(self) -> Network:
-        return Network([self.components_], [], ENCODE + DECODE)
+        return Network([as_layer(self._axes())], [], ENCODE + DECODE)

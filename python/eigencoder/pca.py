@@ -6,11 +6,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ._backends import beside, namespace_of
-from ._backends.spec import DECODE, ENCODE, UNSCALED, Array, Matrix, Network
+from ._backends.spec import DECODE, UNSCALED, Affine, Array, Matrix
 from ._base import Shapes, row_wise
+from ._fitted import is_rounding_of, per_column, until_changed
 from ._inputs import FLOAT32
 from ._parameters import AUTO, FLAG, RANDOM_STATE, integer, number, one_of, parameter
-from ._subspace import Subspace
+from ._subspace import Subspace, as_layer
 
 __all__ = ["PCA", "LinearAutoencoder"]
 
@@ -29,7 +30,8 @@ class PCA(Subspace):
     whiten : bool, default=False
         Give the codes unit variance. Codes of directions without variance are zero.
     standardize : bool, default=False
-        Divide each column by its standard deviation first.
+        Divide each column by its standard deviation first. A column that is constant up to
+        the rounding of its values counts as a constant.
     copy, svd_solver, tol, iterated_power, n_oversamples, power_iteration_normalizer, random_state
         Accepted as in scikit-learn. They do not change the result, and X is never written.
     backend, n_threads, verbose
@@ -78,7 +80,7 @@ class PCA(Subspace):
         "_deviations_",
     )
 
-    def _describe(self, spread: Array, total: float) -> None:
+    def _describe(self, scaling: Affine, spread: Array, total: float) -> None:
         dtype, squares, columns = self.components_.dtype, self._squares_, self._columns_
         freedom = columns.degrees_of_freedom
         variances = squares / freedom
@@ -86,14 +88,14 @@ class PCA(Subspace):
         self.explained_variance_ratio_ = (squares / (total or 1)).astype(dtype, copy=False)
         self.singular_values_ = np.sqrt(squares).astype(dtype, copy=False)
         self.mean_ = columns.mean.astype(dtype)
-        factor = self._scaling_.factor
+        factor = scaling.factor
         self.scale_ = None if factor is None else (1 / factor).astype(dtype)
         discarded = self.n_features_in_ - self.n_components_
         self.noise_variance_ = self._remainder_ / freedom / discarded if discarded else 0.0
         self.n_samples_ = columns.rows
 
         self._deviations_ = np.sqrt(variances)
-        if squares[-1] < 1e-6 * total:
+        if len(squares) and squares[-1] < 1e-6 * total:
             # Columns that cancel down to the rounding of their stored values, offsets included,
             # leave a real variance that whitening must not blow up.
             shares = np.square(self.components_, dtype=np.float64)
@@ -104,38 +106,75 @@ class PCA(Subspace):
             self._deviations_[
                 squares < np.minimum(rounding.sum(axis=1), 1e-6 * (shares * spread).sum(axis=1))
             ] = 0
+        if (constant := columns.constant(dtype == FLOAT32)).any():
+            self._deviations_[np.square(self.components_[:, constant]).sum(axis=1) > 0.5] = 0
 
     def _expected_shapes(self) -> Shapes:
-        shapes = super()._expected_shapes()
+        shapes, state = super()._expected_shapes(), self.__dict__
         if "components_" in shapes:
-            per_axis = "explained_variance_ explained_variance_ratio_ singular_values_ _deviations_"
-            shapes |= {name: (vars(self)[name], (self.n_components_,)) for name in per_axis.split()}
-            shapes |= {
-                name: (vars(self)[name], (self.n_features_in_,)) for name in ("mean_", "scale_")
-            }
+            count, cols = shapes["components_"][1]
+            per_axis = "explained_variance_", "explained_variance_ratio_", "singular_values_"
+            sizes = dict.fromkeys(per_axis, count) | {"mean_": cols, "scale_": cols}
+            for name, size in sizes.items():
+                if state.get(name) is not None:
+                    shapes[name] = np.ravel(state[name]), (size,)
+        if "_squares_" in state:
+            shapes["_deviations_"] = self._deviations_, self._squares_.shape
         return shapes
 
+    # The public attributes rule, since users assign and edit them. While one is as the fit left it,
+    # its private twin stands in, which has the digits that float32 drops.
+
+    @until_changed("mean_", "scale_")
+    def _current_scaling(self) -> Affine:
+        mean, scale = self.mean_, getattr(self, "scale_", None)
+        fitted = self.__dict__.get("_scaling_", UNSCALED)
+        shift, factor = fitted.shift, fitted.factor
+        if not is_rounding_of(mean, shift):
+            shift = per_column("mean_", 0 if mean is None else mean, self.n_features_in_)
+        if scale is None:
+            factor = None
+        elif factor is None or not is_rounding_of(scale, 1 / factor):
+            factor = 1 / per_column("scale_", scale, self.n_features_in_)
+        return Affine(shift, factor)
+
+    def _fitted_variances(self) -> Array | None:
+        """None if ``explained_variance_`` has been changed."""
+        public = self.explained_variance_
+        if getattr(self, "_squares_", None) is None:
+            return None
+        variances = self._squares_ / self._columns_.degrees_of_freedom
+        return variances if is_rounding_of(public, variances) else None
+
+    def _variances(self) -> Array:
+        fitted = self._fitted_variances()
+        return np.asarray(self.explained_variance_, np.float64) if fitted is None else fitted
+
+    @until_changed("explained_variance_")
+    def _whitening(self) -> tuple[Array, Array]:
+        """What each axis is divided by to encode, and multiplied by to decode."""
+        unchanged = self._fitted_variances() is not None
+        deviations = (self._deviations_ if unchanged else np.sqrt(self._variances()))[:, None]
+        return np.where(deviations > 0, deviations, np.inf), deviations
+
     def _encoding_axes(self) -> Array:
-        if not self.whiten:
-            return self.components_
-        return (
-            self.components_ / np.where(self._deviations_ > 0, self._deviations_, np.inf)[:, None]
-        )
+        return self._axes() / self._whitening()[0] if self.whiten else self._axes()
 
     def _decoding_axes(self) -> Array:
-        return self.components_ * self._deviations_[:, None] if self.whiten else self.components_
+        return self._axes() * self._whitening()[1] if self.whiten else self._axes()
 
     def _density_variances(self) -> tuple[Array, float]:
         """Along the axes and across them, raised above zero so that a density exists."""
-        variances = self._squares_ / self._columns_.degrees_of_freedom
-        floor = max(variances[0] * float(np.finfo(self.components_.dtype).eps) ** 2, 1e-290)
-        return np.where(variances > 0, variances, floor), self.noise_variance_ or floor
+        variances = self._variances()
+        floor = max(variances.max(initial=0) * float(np.finfo(self._axes().dtype).eps) ** 2, 1e-290)
+        return np.where(variances > 0, variances, floor), float(self.noise_variance_) or floor
 
     def _matrix(self, along: Array, across: float, units: Array | None) -> Array:
-        across = across if self.n_components_ < self.n_features_in_ else 0.0
-        axes = self.components_ if units is None else self.components_ * units
-        dtype = self.components_.dtype
-        left, right = (axes.T * (along - across)).astype(dtype), axes.astype(dtype, order="C")
+        axes = self._axes()
+        dtype, across = axes.dtype, across if len(axes) < self.n_features_in_ else 0.0
+        axes = axes if units is None else axes * units
+        left = as_layer(axes * (along - across)[:, None]).T.astype(dtype)
+        right = as_layer(axes).astype(dtype, order="C")
         matrix = self._backend(left).predict(
             ([right], [], DECODE),
             left,
@@ -153,15 +192,16 @@ class PCA(Subspace):
     def get_covariance(self) -> Array:
         """The covariance matrix of the probabilistic PCA model, in the data's units."""
         self._require_fitted()
-        variances = self._squares_ / self._columns_.degrees_of_freedom
-        return self._matrix(variances, self.noise_variance_, self._scaling_.inverse().factor)
+        return self._matrix(
+            self._variances(), self.noise_variance_, self._scaling_.inverse().factor
+        )
 
     def get_precision(self) -> Array:
         """The inverse of :meth:`get_covariance`, or its pseudo-inverse if it is singular."""
         self._require_fitted()
         along, across = self._density_variances()
         return self._matrix(
-            np.where(self._squares_ > 0, 1 / along, 0),
+            np.where(self._variances() > 0, 1 / along, 0),
             1 / across if self.noise_variance_ else 0.0,
             self._scaling_.factor,
         )
@@ -171,19 +211,16 @@ class PCA(Subspace):
         """Each row's log-density under the probabilistic PCA model."""
         X = self._input(X)
         along, across = self._density_variances()
-        discarded = self.n_features_in_ - self.n_components_
-        single, encoder = X.dtype == FLOAT32, Network([self.components_], [], ENCODE)
-        codes = self._forward(encoder, X, self._scaling_, single, False)
-        codes = codes.astype(np.float64, copy=False)
+        axes, scaling, single = self._axes(), self._current_scaling(), X.dtype == FLOAT32
+        discarded = self.n_features_in_ - len(axes)
+        codes = self._codes(X, axes).astype(np.float64, copy=False)
         distances = (codes * codes * beside(X, 1 / along)).sum(axis=1)
         if discarded:
-            errors = self._squared_errors(
-                self._autoencoder(), X, self._scaling_, single, False, None
-            )
+            errors = self._squared_errors(self._autoencoder(), X, scaling, single, False, None)
             distances += errors.astype(np.float64) / across
         log_volume = np.log(2 * np.pi * along).sum() + discarded * np.log(2 * np.pi * across)
-        if self._scaling_.factor is not None:
-            log_volume -= 2 * np.log(self._scaling_.factor).sum()
+        if scaling.factor is not None:
+            log_volume -= 2 * np.log(scaling.factor).sum()
         lowest = float(np.finfo(np.float32).min) if single else -np.inf
         densities = namespace_of(X).maximum(-0.5 * (distances + float(log_volume)), lowest)
         return densities.astype(np.float32) if single else densities
@@ -221,15 +258,15 @@ class LinearAutoencoder(Subspace):
     _centre: ClassVar[bool] = False
     _solved_names: ClassVar[tuple[str, ...]] = (*Subspace._solved_names, "eigenvalues_")
 
-    def _describe(self, spread: Array, total: float) -> None:
+    def _describe(self, scaling: Affine, spread: Array, total: float) -> None:
         if total > float(np.finfo(self.components_.dtype).max):
             raise ValueError("The eigenvalues overflow float32. Convert the data to float64.")
         self.eigenvalues_ = self._squares_.astype(self.components_.dtype)
 
     def _expected_shapes(self) -> Shapes:
         shapes = super()._expected_shapes()
-        if "components_" in shapes:
-            shapes["eigenvalues_"] = self.eigenvalues_, (self.n_components_,)
+        if "_squares_" in self.__dict__:
+            shapes["eigenvalues_"] = self.eigenvalues_, self._squares_.shape
         return shapes
 
     def score(self, X: Any, y: Any = None) -> float:
