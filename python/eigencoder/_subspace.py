@@ -202,7 +202,9 @@ class Subspace(Encoder):
         dtype = np.float32 if request.single else np.float64
         self.components_: Any = _with_fixed_signs(axes, request.tolerance).astype(dtype, copy=False)
         self.n_components_ = len(axes)
-        scaling = Affine(columns.mean if request.centre else None, columns.model_factor(request))
+        # A copy, since users may edit it as mean_.
+        shift = columns.mean.copy() if request.centre else None
+        scaling = Affine(shift, columns.model_factor(request))
         self._scaling_ = scaling
         self._columns_: Columns = columns
         self._squares_ = squares

@@ -87,7 +87,7 @@ class PCA(Subspace):
         self.explained_variance_ = variances.astype(dtype, copy=False)
         self.explained_variance_ratio_ = (squares / (total or 1)).astype(dtype, copy=False)
         self.singular_values_ = np.sqrt(squares).astype(dtype, copy=False)
-        self.mean_ = columns.mean.astype(dtype)
+        self.mean_ = np.asarray(scaling.shift, dtype)
         factor = scaling.factor
         self.scale_ = None if factor is None else (1 / factor).astype(dtype)
         discarded = self.n_features_in_ - self.n_components_
@@ -125,8 +125,14 @@ class PCA(Subspace):
     # The public attributes rule, since users assign and edit them. While one is as the fit left it,
     # its private twin stands in, which has the digits that float32 drops.
 
-    @until_changed("mean_", "scale_")
     def _current_scaling(self) -> Affine:
+        fitted = self.__dict__.get("_scaling_")
+        if fitted and fitted.shift is self.mean_ and fitted.factor is self.scale_ is None:
+            return fitted  # in float64 the twins are one array
+        return self._assigned_scaling()
+
+    @until_changed("mean_", "scale_")
+    def _assigned_scaling(self) -> Affine:
         mean, scale = self.mean_, getattr(self, "scale_", None)
         fitted = self.__dict__.get("_scaling_", UNSCALED)
         shift, factor = fitted.shift, fitted.factor
