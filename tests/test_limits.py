@@ -1,6 +1,5 @@
 """The cores and the memory that the process is allowed."""
 
-import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -33,28 +32,15 @@ def test_threadpool_limits_cap_the_default_only(monkeypatch):
     assert [(pool["num_threads"], pool["version"]) for pool in listed] == [(6, ec.__version__)]
 
 
-@pytest.mark.parametrize("first", ["eigencoder, threadpoolctl", "threadpoolctl, numpy"])
-def test_threadpool_limits_hold_in_any_order_of_imports(first):
-    if (
-        "numpy" in first
-        and "openblas" not in np.show_config("dicts")["Build Dependencies"]["blas"]["name"]
-    ):
-        pytest.skip("a limit from before the import shows only in OpenBLAS")
-    code = f"""
-        import {first}
+def test_threadpool_limits_hold_before_any_estimator_is_imported():
+    code = """
+        import eigencoder, threadpoolctl
         with threadpoolctl.threadpool_limits(1):
             from eigencoder._machine import _allowed_threads, default_threads
             print(default_threads())
         print(default_threads() == _allowed_threads())
         """
     assert run_python(code, **UNSET) == "1\nTrue\n"
-
-
-def test_a_limit_for_openblas_alone_is_not_followed():
-    code = (
-        "from eigencoder import _machine as m; print(m.default_threads() == m._allowed_threads())"
-    )
-    assert run_python(code, OPENBLAS_NUM_THREADS="1") == "True\n"
 
 
 @pytest.fixture

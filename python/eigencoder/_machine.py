@@ -10,7 +10,6 @@ import threadpoolctl
 
 from ._native import INSTRUCTION_SET
 
-_MOST_OPENBLAS_THREADS = 64  # in NumPy's wheels
 _PHYSICAL_BYTES = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 _MEMBERSHIP = Path("/proc/self/cgroup")
 _CGROUPS = Path("/sys/fs/cgroup")
@@ -29,13 +28,10 @@ def _usable_cores(affinity: int) -> int:
     return min(affinity, int(joblib.cpu_count()))
 
 
-def _capped_by(variable: str, threads: int) -> int:
-    allowance = os.environ.get(variable, "").partition(",")[0].strip()
-    return min(threads, int(allowance) or threads) if allowance.isdecimal() else threads
-
-
 def _allowed_threads() -> int:
-    return _capped_by("OMP_NUM_THREADS", _usable_cores(_affinity()))
+    cores = _usable_cores(_affinity())
+    allowance = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(cores, int(allowance) or cores) if allowance.isdecimal() else cores
 
 
 class _CoreController(threadpoolctl.LibController):
@@ -60,25 +56,12 @@ class _CoreController(threadpoolctl.LibController):
         return __version__
 
 
-def _pools_limited_before_import() -> list[threadpoolctl.LibController]:
-    """A limit reaches only the libraries loaded when it begins, but it shows in NumPy's BLAS."""
-    unlimited = min(_affinity(), _MOST_OPENBLAS_THREADS)
-    for library in ("OPENBLAS", "OPENBLAS_DEFAULT", "GOTO", "OMP"):
-        unlimited = _capped_by(f"{library}_NUM_THREADS", unlimited)
-    pools = threadpoolctl.ThreadpoolController().select(internal_api="openblas").lib_controllers
-    return [p for p in pools if p.threading_layer != "disabled" and p.num_threads < unlimited]
-
-
-_FOLLOWED_POOLS = _pools_limited_before_import()
 threadpoolctl.register(_CoreController)
 
 
 def default_threads() -> int:
     """The cores allowed by affinity, the container, ``OMP_NUM_THREADS`` and threadpoolctl."""
-    threads = _CoreController.limit or _allowed_threads()
-    for pool in _FOLLOWED_POOLS:
-        threads = min(threads, pool.num_threads)
-    return threads
+    return _CoreController.limit or _allowed_threads()
 
 
 def _read_if_present(path: Path) -> str:
