@@ -16,6 +16,7 @@ BACKENDS = ("cpp", "numpy", "strict", "cupy")
 
 
 def pytest_addoption(parser):
+    parser.addoption("--tables", type=int, default=8, help="how many random mixed tables to try")
     parser.addoption(
         "--backend",
         action="append",

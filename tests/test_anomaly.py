@@ -49,6 +49,8 @@ def test_a_large_minority_is_not_flagged(rng):
 def test_contamination_flags_that_share_of_the_training_rows(rng):
     flags = ec.AnomalyDetector(contamination=0.13).fit_predict(normal_rows(rng, 500))
     assert (flags == -1).sum() == 65
+    flags = ec.AnomalyDetector(contamination=0.3).fit_predict(rng.normal(size=(400_000, 2)))
+    assert abs((flags == -1).mean() - 0.3) < 1e-4
 
 
 def test_explain_names_the_column(rng):

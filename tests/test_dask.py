@@ -159,3 +159,13 @@ def test_pca_survives_a_worker_that_dies(tmp_path):
     model = ec.PCA(3).fit(da.from_array(X, (60, 7)).map_blocks(die_once, meta=X[:0]))
     assert marker.exists()
     assert_allclose(model.explained_variance_, ec.PCA(3).fit(X).explained_variance_, rtol=1e-10)
+
+
+def test_wild_cells_are_left_out_as_in_memory(rng):
+    X = rng.normal(size=(300, 4))
+    spoilt, y = X.copy(), X[:, 0].copy()
+    spoilt[0, 0], y[1] = -9999, 1e9
+    chunks = da.from_array(spoilt, (70, -1))
+    model = ec.DeepRegressor((16,), pretrain_epochs=0, random_state=0).fit(chunks, y)
+    assert model.score(X, X[:, 0]) > 0.999
+    assert ec.AnomalyDetector(random_state=0).fit(chunks).predict([[10, 0, 0, 0]]) == -1

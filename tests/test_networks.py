@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
-from sklearn.datasets import load_breast_cancer, load_wine
+from sklearn.datasets import load_wine
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.model_selection import GridSearchCV, cross_val_score
@@ -232,16 +232,6 @@ def test_impute_fills_gaps_better_than_means(backend, digits, rng):
     assert_allclose(model.reconstruction_error(holed), errors, rtol=1e-4)
 
 
-def test_auto_scale_tells_pixels_from_tables(digits, rng):
-    def is_shared(X):
-        return ec.Autoencoder(epochs=0).fit(X)._space_.pixels
-
-    assert is_shared(digits[0])
-    assert not is_shared(load_breast_cancer().data)
-    assert not is_shared(rng.normal(size=(500, 50)))
-    assert not is_shared(np.column_stack([digits[0], rng.random(1797) / 100]))
-
-
 @pytest.mark.parametrize(("sizes", "batch"), [((300, 70), 50), ((8, 4), 1000), ((300,), 600)])
 def test_same_bits_on_any_number_of_threads(rng, sizes, batch):
     X = rng.random((2000, 150), dtype=np.float32)
@@ -265,10 +255,8 @@ def test_editing_coefs_takes_effect():
         model.predict(X)
 
 
-def test_partial_fit_needs_enough_rows_and_all_classes():
+def test_partial_fit_needs_all_classes():
     X, y = table()
-    with pytest.raises(ValueError, match="scaling"):
-        ec.Autoencoder().partial_fit(X[:2])
     with pytest.raises(ValueError, match="classes"):
         ec.DeepClassifier().partial_fit(X, y)
     model = ec.DeepClassifier().partial_fit(X, y, classes=[0, 1, 2]).partial_fit(X[:1], y[:1])

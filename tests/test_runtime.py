@@ -177,7 +177,7 @@ def test_repeated_use_leaks_nothing_and_idle_workers_sleep():
 
 MATRIX, VECTOR = np.ones((4, 4)), np.ones(4)
 CSR = np.ones(2), np.int32([0, 3]), np.int64([0, 1, 2, 2, 2]), 4
-SCALING = VECTOR, VECTOR
+SCALING = VECTOR, VECTOR, np.stack([-VECTOR, VECTOR])
 OPERAND = [MATRIX], SCALING, VECTOR, False, True
 NETWORK = [MATRIX], [VECTOR, VECTOR], ((0, 0, False, 1, 0.1), (0, 1, True, 0, 0.0))
 SETTINGS = {

@@ -87,9 +87,12 @@ const double* optional_vector(py::handle object, Index size) {
 }
 
 Scaling scaling_view(py::handle scaling, Index cols) {
-  const auto [shift, factor] = fields_of<2>(scaling);
+  const auto [shift, factor, limits] = fields_of<3>(scaling);
+  require(!factor.is_none() || limits.is_none(), "limits need a factor");
   require(!shift.is_none() || factor.is_none(), "a factor needs a shift");
-  return {optional_vector(shift, cols), optional_vector(factor, cols)};
+  const double* lowest = optional_vector(limits, 2 * cols);
+  return {optional_vector(shift, cols), optional_vector(factor, cols), lowest,
+          lowest != nullptr ? lowest + cols : nullptr};
 }
 
 Table table_view(py::handle parts, py::handle scaling) {

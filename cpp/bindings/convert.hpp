@@ -35,7 +35,7 @@ bool is_canonical(py::handle csr);
 // `parts` is one matrix, or a list of dense and sparse ones.
 Table table_view(py::handle parts, py::handle scaling);
 
-// (shift, factor)
+// (shift, factor, limits), where the limits are two rows: the lowest values, then the highest.
 Scaling scaling_view(py::handle scaling, Index cols);
 
 template <std::size_t Count>
@@ -47,12 +47,12 @@ std::array<py::handle, Count> fields_of(py::handle tuple) {
   return fields;
 }
 
+// The entries of a contiguous array of any shape.
 template <class T>
 std::span<const T> vector_view(py::handle object) {
   require(py::isinstance<py::array_t<T, py::array::c_style>>(object),
           "expected a contiguous vector of another type");
   auto array = py::reinterpret_borrow<py::array>(object);
-  require(array.ndim() == 1, "expected a vector");
   if (reinterpret_cast<std::uintptr_t>(array.data()) % sizeof(T) != 0) {
     // Arrays that arrive over a network often are not aligned. The copy lives until the call ends.
     array = call_python(array.attr("copy"));

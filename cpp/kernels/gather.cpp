@@ -3,6 +3,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <limits>
 
 #include "kernels/spans.hpp"
 
@@ -96,6 +97,10 @@ class SlabScaling {
       : shift_(scaling.shift != nullptr ? scaling.shift + first_col : nullptr),
         factor_(scaling.factor != nullptr ? scaling.factor + first_col : kOnes.data()) {
     if (std::is_same_v<T, float> && shift_ != nullptr) single_ = split(cols);
+    if (scaling.lowest == nullptr) return;
+    limited_ = true;
+    scale_limits(scaling.lowest + first_col, cols, lowest_);
+    scale_limits(scaling.highest + first_col, cols, highest_);
   }
 
   // Calls run(convert), where convert(x, j) scales a value of column j.
@@ -106,13 +111,13 @@ class SlabScaling {
       constexpr bool kFitsFloat = sizeof(Source) <= 2 || std::is_same_v<Source, float>;
       using Exact = std::conditional_t<kFitsFloat, float, double>;
       if (single_) {
-        return run([this](Source x, Index j) {
+        return run_within_limits<Source>(run, [this](Source x, Index j) {
           const auto near = static_cast<float>(static_cast<Exact>(x) - high_[j]);
           return (near - low_[j]) * single_factor_[j];
         });
       }
     }
-    run([shift = shift_, factor = factor_](Source x, Index j) {
+    run_within_limits<Source>(run, [shift = shift_, factor = factor_](Source x, Index j) {
       return static_cast<T>((static_cast<double>(x) - shift[j]) * factor[j]);
     });
   }
@@ -124,6 +129,29 @@ class SlabScaling {
     ones.fill(1);
     return ones;
   }();
+
+  void scale_limits(const double* limits, Index cols, std::array<T, kSlabCols>& scaled) const {
+#pragma omp simd
+    for (Index j = 0; j < cols; ++j)
+      scaled[j] = static_cast<T>((limits[j] - shift_[j]) * factor_[j]);
+  }
+
+  // Infinity and NaN pass, so that they are still found.
+  template <class Source, class Run, class Scale>
+  void run_within_limits(const Run& run, const Scale& scale) const {
+    if (!limited_) return run(scale);
+    run([this, scale](Source x, Index j) {
+      const T scaled = scale(x, j);
+      const T low = lowest_[j];
+      const T high = highest_[j];
+      const T raised = scaled < low ? low : scaled;
+      const T limited = raised > high ? high : raised;
+      if constexpr (std::is_floating_point_v<Source>) {
+        return std::abs(x) == std::numeric_limits<Source>::infinity() ? scaled : limited;
+      }
+      return limited;
+    });
+  }
 
   // float32 arithmetic is several times faster, and with the shift in two parts a large offset
   // costs it no digits. Returns whether it has the range, and the second part is small once scaled.
@@ -147,9 +175,12 @@ class SlabScaling {
   alignas(kCacheLineBytes) std::array<float, kSlabCols> high_;
   std::array<float, kSlabCols> low_;
   std::array<float, kSlabCols> single_factor_;
+  std::array<T, kSlabCols> lowest_;
+  std::array<T, kSlabCols> highest_;
   const double* shift_;
   const double* factor_;
   bool single_ = false;
+  bool limited_ = false;
 };
 
 template <class Source, class T>

@@ -52,6 +52,9 @@ struct SparseView {
 struct Scaling {
   const double* shift = nullptr;
   const double* factor = nullptr;
+  // If not null, a finite x is first clamped between these. They need a factor.
+  const double* lowest = nullptr;
+  const double* highest = nullptr;
 };
 
 // Matrices stacked one above the other, and how to scale them.

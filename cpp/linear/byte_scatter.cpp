@@ -131,7 +131,8 @@ struct ByteSum {
 
 bool is_shifted_bytes(const Operand& m) {
   const auto* matrix = std::get_if<DenseView>(m.table.parts.data());
-  const auto [shift, factor] = m.table.scaling;
+  const double* shift = m.table.scaling.shift;
+  const double* factor = m.table.scaling.factor;
   const auto is_whole = [](double x) { return std::abs(x) < 256 && x == std::trunc(x); };
   return matrix != nullptr && (matrix->dtype == Dtype::u8 || matrix->dtype == Dtype::i8) &&
          m.table.parts.size() == 1 && !m.transposed && m.weights == nullptr && factor == nullptr &&

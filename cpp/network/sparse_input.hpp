@@ -4,6 +4,7 @@
 // full.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <vector>
 
@@ -60,7 +61,7 @@ class SparseInput {
       const Index end = starts[row + 1];
       const auto put_stored_before = [&](Index limit) {
         for (; entry < end && matrix_.columns[entry] < limit; ++entry) {
-          put(matrix_.columns[entry], value(entry) * factor(matrix_.columns[entry]));
+          put(matrix_.columns[entry], beyond_zero(value(entry), matrix_.columns[entry]));
         }
       };
       for (const std::int32_t col : full_columns_) {
@@ -83,7 +84,16 @@ class SparseInput {
   [[nodiscard]] double factor(Index col) const {
     return scaling_.factor != nullptr ? scaling_.factor[col] : 1;
   }
-  [[nodiscard]] double scaled(double x, Index col) const { return (x - shift(col)) * factor(col); }
+  [[nodiscard]] double limited(double x, Index col) const {
+    if (scaling_.lowest == nullptr || !std::isfinite(x)) return x;
+    return std::min(std::max(x, scaling_.lowest[col]), scaling_.highest[col]);
+  }
+  [[nodiscard]] double scaled(double x, Index col) const {
+    return (limited(x, col) - shift(col)) * factor(col);
+  }
+  [[nodiscard]] double beyond_zero(double x, Index col) const {
+    return (limited(x, col) - limited(0, col)) * factor(col);
+  }
 
   // A gap stands for the value that scales to zero.
   [[nodiscard]] double value(Index entry) const {

@@ -35,6 +35,18 @@ Arguments = ParamSpec("Arguments")
 Shapes = dict[str, tuple[Any, Any]]  # name: (an array or None, the shape it must have)
 
 
+def column_shapes(name: str, cols: int, *records: Any) -> Shapes:
+    """For the arrays in nested named tuples, each with an entry or a pair of limits per column."""
+    shapes: Shapes = {}
+    for record in filter(None, records):
+        for field, value in record._asdict().items():
+            if isinstance(value, tuple):
+                shapes |= column_shapes(f"{name} {field}", cols, value)
+            elif field not in ("pixels", "single"):
+                shapes[f"{name} {field}"] = value, (2, cols) if field == "limits" else (cols,)
+    return shapes
+
+
 def is_fitted_name(name: str) -> bool:
     return name.endswith("_") and not name.startswith("__")
 
@@ -219,9 +231,11 @@ class Estimator(BaseEstimator):
         """Each row's squared reconstruction error, with column j's error times ``units[j]``."""
         # The largest unit is applied in float64, where its square cannot overflow.
         largest = 1.0 if units is None else float(units.max())
+        # The network reads a wild cell clamped, but its error is that of the cell as it is.
+        given = None if scaling.limits is None else Table([X], scaling.unlimited())
         errors = self._backend(X).row_losses(
             network,
-            Examples(Table([X], scaling)),
+            Examples(Table([X], scaling), given),
             single,
             gaps,
             "squared_error",

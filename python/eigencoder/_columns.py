@@ -6,10 +6,13 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 import scipy.sparse
 
-from ._backends.spec import Array, Backend, Matrix, Table
-from ._inputs import take_rows
+from ._backends.spec import Affine, Array, Backend, Matrix, Table
+from ._inputs import FLOAT32, take_rows
 
 _SAMPLE_ROWS = 64
+# Four times epsilon, for float32 and for other input. A standard deviation this small beside the
+# mean is rounding.
+CONSTANT_SPREAD = {True: 4 * 2.0**-23, False: 4 * 2.0**-52}
 
 
 def spread_sample(X: Matrix, weights: Array | None) -> Array:
@@ -28,25 +31,38 @@ class ColumnStats(NamedTuple):
     lowest: Array
     highest: Array
     gaps: Array
+    single: bool  # some of the entries were float32
 
     @classmethod
-    def of(cls, backend: Backend, X: Matrix, weights: Array | None = None) -> "ColumnStats":
+    def of(
+        cls, backend: Backend, X: Matrix, weights: Array | None = None, limits: Array | None = None
+    ) -> "ColumnStats":
+        """With ``limits``, of the finite entries clamped between them."""
+        rows, cols = X.shape
         if scipy.sparse.issparse(X):
-            return cls._of_sparse(X, np.ones(X.shape[0]) if weights is None else weights)
+            return cls._of_sparse(X, np.ones(rows) if weights is None else weights, limits)
         # Sums are taken about a value from the data, so that an offset cancels nothing.
         sample = spread_sample(X, weights).astype(np.float64)
-        origin = sample[np.isfinite(sample).argmax(axis=0), np.arange(X.shape[1])]
+        origin = sample[np.isfinite(sample).argmax(axis=0), np.arange(cols)]
         origin[~np.isfinite(origin)] = 0
-        weight, total, squares, *rest = backend.column_sums(Table([X]), weights, origin)
+        table = Table([X])
+        if limits is not None:
+            table = Table([X], Affine(np.zeros(cols), np.ones(cols), limits))
+            origin = origin.clip(*limits)
+        weight, total, squares, lowest, highest, gaps = backend.column_sums(table, weights, origin)
         with np.errstate(all="ignore"):
             offset = np.where(weight > 0, total / weight, 0)
-            return cls(weight, origin + offset, np.maximum(squares - total * offset, 0), *rest)
+            squares = np.maximum(squares - total * offset, 0)
+        return cls(weight, origin + offset, squares, lowest, highest, gaps, X.dtype == FLOAT32)
 
     @classmethod
-    def _of_sparse(cls, X: Matrix, weights: Array) -> "ColumnStats":
+    def _of_sparse(cls, X: Matrix, weights: Array, limits: Array | None) -> "ColumnStats":
         """The stored entries' statistics, merged with those of the zeros."""
         cols = X.shape[1]
         column, value = X.indices.astype(np.intp), X.data.astype(np.float64, copy=False)
+        zero = nothing = np.zeros(cols)
+        if limits is not None:
+            value, zero = value.clip(*limits[:, column]), zero.clip(*limits)
         share = np.repeat(weights, np.diff(X.indptr))
         has_zeros = np.bincount(column[share > 0], minlength=cols) < np.count_nonzero(weights)
         zeros = np.where(has_zeros, weights.sum() - np.bincount(column, share, cols), 0)
@@ -55,17 +71,17 @@ class ColumnStats(NamedTuple):
         counted = ~missing & (share > 0)
         if not counted.all():
             column, value, share = column[counted], value[counted], share[counted]
-        lowest, highest = np.where(has_zeros, 0, np.inf), np.where(has_zeros, 0, -np.inf)
+        lowest, highest = np.where(has_zeros, zero, np.inf), np.where(has_zeros, zero, -np.inf)
         np.minimum.at(lowest, column, value)
         np.maximum.at(highest, column, value)
         weight = np.bincount(column, share, cols)
         with np.errstate(all="ignore"):
-            mean = np.where(weight > 0, np.bincount(column, share * value, cols) / weight, 0)
-            mean = np.where(lowest == highest, lowest, mean)
+            origin = np.where(np.isfinite(lowest), np.clip(0, lowest, highest), 0)
+            total = np.bincount(column, share * (value - origin[column]), cols)
+            mean = np.where(weight > 0, origin + total / weight, 0)
             squares = np.bincount(column, share * (value - mean[column]) ** 2, cols)
-        nothing = np.zeros(cols)
-        stored = cls(weight, mean, squares, lowest, highest, gaps)
-        return stored.merge(cls(zeros, nothing, nothing, lowest, highest, nothing))
+        stored = cls(weight, mean, squares, lowest, highest, gaps, X.dtype == FLOAT32)
+        return stored.merge(stored._replace(weight=zeros, mean=zero, squares=nothing, gaps=nothing))
 
     def merge(self, other: "ColumnStats") -> "ColumnStats":
         weight = self.weight + other.weight
@@ -79,6 +95,7 @@ class ColumnStats(NamedTuple):
                 np.minimum(self.lowest, other.lowest),
                 np.maximum(self.highest, other.highest),
                 self.gaps + other.gaps,
+                self.single or other.single,
             )
 
     def is_finite(self, gaps_allowed: bool = False) -> bool:
@@ -106,6 +123,17 @@ class ColumnStats(NamedTuple):
         raise ValueError(
             f"Input {name} causes overflow or underflow: its largest value, in {describe(column)}, "
             f"is {sizes[column]:.3g}. Rescale the data, or compute in float64."
+        )
+
+    def exceeds(self, limits: Array) -> Array:
+        """Two rows: whether each column goes below its lower limit, and above its upper one."""
+        return np.stack([self.lowest < limits[0], self.highest > limits[1]])
+
+    @property
+    def varies(self) -> Array:
+        """By more than rounding."""
+        return (self.lowest < self.highest) & (
+            self.std > CONSTANT_SPREAD[self.single] * np.abs(self.mean)
         )
 
     @property

@@ -20,9 +20,12 @@ from sklearn.frozen import FrozenEstimator
 from . import __version__
 from ._backends.spec import Affine, Array, Layer, Moments
 from ._base import Estimator, is_fitted_name
+from ._columns import ColumnStats
+from ._data.scaling import Space
+from ._data.survey import Survey
 from ._labels import is_missing_marker
+from ._network.base import NetworkEstimator
 from ._network.dataset import TrainingState
-from ._network.scaling import Space
 from ._parameters import declared
 from ._spectrum.problem import Columns
 from ._spectrum.summary import Summary
@@ -31,7 +34,7 @@ from .autoencoder import Autoencoder, DenoisingAutoencoder
 from .pca import PCA, LinearAutoencoder
 from .supervised import DeepClassifier, DeepRegressor
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _ESTIMATORS: dict[str, Any] = {
     cls.__name__: cls
     for cls in (
@@ -45,7 +48,8 @@ _ESTIMATORS: dict[str, Any] = {
     )
 }
 _RECORDS: dict[str, Any] = {
-    cls.__name__: cls for cls in (Affine, Columns, Layer, Moments, Space, Summary, TrainingState)
+    cls.__name__: cls
+    for cls in (Affine, Columns, ColumnStats, Layer, Moments, Space, Summary, Survey, TrainingState)
 }
 _BIT_GENERATORS = {
     name: getattr(np.random, name) for name in ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
@@ -106,6 +110,10 @@ def _migrate(model: Estimator, version: int) -> None:
     """Brings the state of a model from an earlier format up to date."""
     if version < 2 and isinstance(model, AnomalyDetector):
         model._column_weights_ = np.ones(model._usual_errors_.shape)
+    if version < 3 and isinstance(model, NetworkEstimator):
+        model._survey_ = None
+    if version < 3 and isinstance(model, DeepRegressor):
+        model._target_survey_ = None
 
 
 def _restore_estimator(

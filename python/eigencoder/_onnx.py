@@ -86,6 +86,11 @@ class _Graph:
         )
 
     def scale(self, x: str, scaling: Affine) -> str:
+        if scaling.limits is not None:
+            lowest, highest = scaling.limits
+            # Unlike Min and Max, a comparison leaves NaN alone in every runtime.
+            x = self.op("Where", self.op("Less", x, lowest), lowest, x)
+            x = self.op("Where", self.op("Greater", x, highest), highest, x)
         x = x if scaling.shift is None else self.op("Sub", x, scaling.shift)
         return x if scaling.factor is None else self.op("Mul", x, scaling.factor)
 
@@ -131,7 +136,7 @@ class _Graph:
 
 def _anomaly_scores(graph: _Graph, x: str, model: AnomalyDetector) -> str:
     op, centres, cols = graph.op, model._centres_, model.n_features_in_
-    z = graph.scale(x, model._scaling_)
+    z = graph.scale(x, model._scaling_.unlimited())
     gaps = op("IsNaN", z)
     present = graph.cast(op("Not", gaps), np.float64)
     z = op("Max", op("Min", graph.without_gaps(z, z), LARGEST_INPUT), -LARGEST_INPUT)
@@ -170,8 +175,7 @@ def _add_outputs(graph: _Graph, x: str, model: Any, dtype: Any) -> None:
     else:
         codes, rows = graph.run(x, model, dtype)
         if isinstance(model, PCA) and model.whiten:
-            deviations = np.where(model._deviations_ > 0, model._deviations_, np.inf)
-            codes = graph.op("Div", codes, deviations.astype(dtype))
+            codes = graph.op("Div", codes, model._whitening()[0][:, 0].astype(dtype))
         graph.output("transform", codes, dtype, model._n_features_out)
         graph.output("reconstruct", rows, dtype, model.n_features_in_)
 

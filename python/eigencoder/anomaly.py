@@ -4,6 +4,7 @@ import copy
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,13 +13,15 @@ from sklearn.base import OutlierMixin, clone
 from sklearn.utils import Tags
 
 from ._backends import beside, namespace_of, to_host
-from ._backends.spec import Affine, Array, Matrix
-from ._base import Estimator, Shapes, row_wise, transaction
+from ._backends.spec import Affine, Array, Matrix, Table
+from ._base import Estimator, Shapes, column_shapes, row_wise, transaction
 from ._columns import ColumnStats
+from ._data.scaling import choose_space
+from ._data.survey import Readings, Survey, sample_size
 from ._groups import find_groups, nearest
 from ._inputs import float_chunks, frame_like, is_dask, result_type, take_rows
 from ._machine import require_memory
-from ._network.scaling import choose_space
+from ._network.dataset import scaled_values
 from ._parameters import (
     AUTO,
     NONE,
@@ -46,6 +49,8 @@ _BATCH = 64
 _BLOCK_ENTRIES = 2**17
 _WEIGHING_ROWS = 2000
 _USUAL_ERROR_FLOOR = 0.1  # of the columns' mean, so that no column's weight grows without bound
+_TIE = 1e-6  # equal rows' scores are this close, relative to their size
+_ROUNDING = 1e-4  # of a score, between precisions and runtimes
 LARGEST_INPUT = 1e15  # to a model, in the scaled space: its square still fits float32
 
 
@@ -53,6 +58,16 @@ def _column_means(errors: Array) -> Array:
     """Over the entries that are present; zero if there are none."""
     present = ~np.isnan(errors)
     return errors.sum(axis=0, where=present) / np.maximum(present.sum(axis=0), 1)
+
+
+def _threshold_between(scores: Array, share: float) -> float:
+    """Flags about that share, from halfway between two scores, so that rounding flips no ties."""
+    scores = np.sort(scores)
+    flagged = np.flatnonzero(np.diff(scores) > _TIE * np.abs(scores[:-1])) + 1
+    if not len(flagged):
+        return float(scores[0] * (1 + _ROUNDING))
+    count = flagged[np.abs(flagged - share * len(scores)).argmin()]
+    return float(scores[count - 1 : count + 1].mean())
 
 
 @dataclass(eq=False, repr=False)
@@ -119,23 +134,25 @@ class AnomalyDetector(OutlierMixin, Estimator):
         """Learn what is normal. X may hold some outliers; y is ignored."""
         X = self._first_input(X)
         if is_dask(X):
-            from ._cluster import column_stats, row_chunks
+            from ._cluster import row_chunks
 
             X = row_chunks(float_chunks(X))
-            stats = column_stats(self, X)
-        else:
-            stats = ColumnStats.of(self._backend(X), X)
+        stats = self._column_stats(X)
         stats.require_finite("X", self._column_names(), self._gaps)
-        rows = X.shape[0]
+        rows, cols = X.shape
         if rows < 3:
             raise ValueError(f"AnomalyDetector needs at least 3 rows; got n_samples={rows}.")
-        shift, factor = choose_space(stats, self.scale).scaling
-        ones = np.ones(X.shape[1])
+        seed = draw_seed(self.random_state)
+        sample = np.random.default_rng([seed, 1]).choice(rows, min(rows, sample_size(cols)), False)
+        table = Readings(stats, take_rows(X, np.sort(sample)), rows, partial(self._column_stats, X))
+        shift, factor, limits = choose_space(Survey.of(table, self.scale), self.scale).scaling
+        ones = np.ones(cols)
+        # The limits keep wild cells out of training. A score takes each cell as it is.
         self._scaling_ = Affine(
-            0 * ones if shift is None else shift, ones if factor is None else factor
+            0 * ones if shift is None else shift, ones if factor is None else factor, limits
         )
 
-        rng = np.random.default_rng(draw_seed(self.random_state))
+        rng = np.random.default_rng(seed)
         needed = np.ceil(1 / self.false_alarm_rate)
         held = int(min(max(min(_HELD_OUT_SHARE * rows, _MOST_HELD_OUT), needed), rows // 3))
         used = rows if self.estimator is not None else min(rows, held + _STEPS * _BATCH)
@@ -145,19 +162,23 @@ class AnomalyDetector(OutlierMixin, Estimator):
         if self.estimator is not None:
             self._fit_estimator(X, training, rng)
         else:
-            Z = self._scaled_rows(X, training)
+            Z = self._training_rows(X, training)
             self._fit_groups(Z, rng)
             if self.scale == "feature":
                 self._weigh_columns(Z[:: -(-len(Z) // _WEIGHING_ROWS)])
 
         calibration = take_rows(X, np.sort(chosen[:held]))
-        errors = np.concatenate([self._errors(Z) for Z in self._scaled_blocks(calibration)])
+        if limits is not None:
+            # A row with a wild cell is not normal, and would take the threshold with it.
+            wild = ((calibration < limits[0]) | (calibration > limits[1]))[:, stats.varies]
+            calibration = calibration if wild.any(axis=1).all() else calibration[~wild.any(axis=1)]
+        errors = self._errors(self._training_values(calibration))
         self._usual_errors_ = _column_means(errors)
         self._blank_error_ = 2 * float(np.nansum(errors, axis=1).max()) + 1
         self._calibrate(calibration, warn=self.contamination is None)
         if self.contamination is not None:
             scores = np.asarray(to_host(self._lazy_scores(X)), np.float64)
-            self.offset_ = float(np.quantile(scores, self.contamination))
+            self.offset_ = _threshold_between(scores, self.contamination)
         return self
 
     @transaction(fresh=False)
@@ -169,7 +190,7 @@ class AnomalyDetector(OutlierMixin, Estimator):
     def _calibrate(self, X: Matrix, warn: bool) -> None:
         scores = np.sort(np.asarray(to_host(self._lazy_scores(X)), np.float64))
         # Slightly lowered, so that rounding cannot flag a row that ties with the threshold.
-        self._calibration_ = scores * (1 + 1e-4)
+        self._calibration_ = scores * (1 + _ROUNDING)
         count = len(self._calibration_)
         # A new normal row falls below the k-th lowest of n scores with probability k / (n + 1).
         rank = int(self.false_alarm_rate * (count + 1) + 1e-9)
@@ -181,13 +202,19 @@ class AnomalyDetector(OutlierMixin, Estimator):
             )
         self.offset_ = float(self._calibration_[max(rank, 1) - 1])
 
-    def _scaled_rows(self, X: Matrix, rows: Array) -> Array:
-        require_memory(16.0 * len(rows) * X.shape[1], "The scaled training rows")
-        Z = take_rows(X, rows).astype(np.float64, order="C")
-        shift, factor = map(np.asarray, self._scaling_)
-        Z -= shift
-        Z *= factor
-        return Z
+    def _column_stats(self, X: Matrix, limits: Array | None = None) -> ColumnStats:
+        if not is_dask(X):
+            return ColumnStats.of(self._backend(X), X, None, limits)
+        from ._cluster import column_stats
+
+        return column_stats(self, X if limits is None else X.clip(*limits))
+
+    def _training_values(self, X: Matrix) -> Matrix:
+        return scaled_values(Table([X], self._scaling_))
+
+    def _training_rows(self, X: Matrix, rows: Array) -> Array:
+        require_memory(24.0 * len(rows) * X.shape[1], "The scaled training rows")
+        return self._training_values(np.ascontiguousarray(take_rows(X, rows)))
 
     def _fit_groups(self, Z: Array, rng: np.random.Generator) -> None:
         self._centres_, self._groups_ = find_groups(Z, rng)
@@ -233,8 +260,7 @@ class AnomalyDetector(OutlierMixin, Estimator):
         for name, unset in (("backend", "auto"), ("n_threads", None)):
             if getattr(model, name) == unset:
                 setattr(model, name, getattr(self, name))
-        shift, factor = self._scaling_
-        Z = (X[rows] - shift) * factor if is_dask(X) else self._scaled_rows(X, rows)
+        Z = self._training_values(X[rows]) if is_dask(X) else self._training_rows(X, rows)
         trim = None if self.trim_fraction == "auto" else float(self.trim_fraction)
         if isinstance(model, Autoencoder):
             model.missing = "ignore" if self._gaps else "error"
@@ -252,7 +278,7 @@ class AnomalyDetector(OutlierMixin, Estimator):
 
     def _scaled_blocks(self, X: Matrix) -> Iterator[Matrix]:
         xp = namespace_of(X)
-        shift, factor = (xp.asarray(array) for array in self._scaling_)
+        shift, factor = xp.asarray(self._scaling_.shift), xp.asarray(self._scaling_.factor)
         step = max(64, (_BLOCK_ENTRIES if xp is np else 2**24) // X.shape[1])
         for start in range(0, X.shape[0], step):
             block = X[start : start + step]
@@ -310,8 +336,9 @@ class AnomalyDetector(OutlierMixin, Estimator):
 
     def _expected_shapes(self) -> Shapes:
         cols, centres = self.n_features_in_, len(self._groups_)
-        per_column = enumerate((*self._scaling_, self._usual_errors_, self._column_weights_))
-        shapes: Shapes = {f"column statistic {i}": (a, (cols,)) for i, a in per_column}
+        shapes = column_shapes("column", cols, self._scaling_)
+        shapes["usual errors"] = self._usual_errors_, (cols,)
+        shapes["column weights"] = self._column_weights_, (cols,)
         shapes["centres"] = self._centres_, (centres, cols)
         shapes["groups"] = np.unique(self._groups_), (len(self.estimators_),)
         shapes["calibration scores"] = self._calibration_, (self._calibration_.size,)

@@ -8,25 +8,18 @@ import scipy.sparse
 from sklearn.utils import Tags
 
 from ._backends import namespace_of
-from ._backends.spec import ACTIVATIONS, NOISES, UNSCALED, Array, Layer, Matrix, Network, Settings
+from ._backends.spec import NOISES, UNSCALED, Array, Layer, Matrix, Network
 from ._base import Shapes, row_wise, transaction
-from ._columns import ColumnStats
 from ._inputs import as_weights, result_type
-from ._network.base import ACTIVATION, RATE, NetworkEstimator
-from ._network.dataset import Source
-from ._network.initial import output_bias, start_from_pca
+from ._network.autoencoder import ReconstructingNetwork
 from ._network.noise import noise_table
-from ._network.scaling import choose_space, looks_like_ink
-from ._parameters import AUTO, FLAG, is_sequence, one_of, parameter
+from ._parameters import one_of, parameter
 
 __all__ = ["Autoencoder", "DenoisingAutoencoder"]
 
-# The loss sums over the pixels, so the penalty that balances it grows with them.
-_DECAY_PER_PIXEL = 5e-7
-
 
 @dataclass(eq=False, repr=False)
-class Autoencoder(NetworkEstimator):
+class Autoencoder(ReconstructingNetwork):
     """A network that learns to reconstruct its input through a code.
 
     Parameters
@@ -65,13 +58,6 @@ class Autoencoder(NetworkEstimator):
     (1797, 8)
     """
 
-    tied: bool = parameter(False, FLAG)
-    code_activation: str = parameter("auto", AUTO | ACTIVATION)
-    output_activation: str = parameter("auto", AUTO | ACTIVATION)
-    loss: str = parameter("squared_error", one_of("squared_error", "cross_entropy"))
-    missing: str = parameter("error", one_of("error", "ignore"))
-    trim_fraction: float = parameter(0.0, RATE)
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self._gaps
@@ -93,149 +79,8 @@ class Autoencoder(NetworkEstimator):
 
     @transaction(fresh=False)
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Make one pass at a constant rate. The first call fixes the scaling."""
-        first = not self.__sklearn_is_fitted__()
-        X = self._begin(X) if first else self._input(X)
-        data = self._source([X], None, as_weights(sample_weight, X.shape[0]))
-        stats = self._require_finite(data.stats())
-        if first:
-            self._require_rows_to_scale(data.rows)
-            self._set_up(data, stats, self._output_activation(stats), self.init == "pca")
-        elif self.loss == "cross_entropy":
-            self._space_.require_probabilities(stats, slack=0.5)
-        self._one_pass(data.scaled(self._space_.scaling))
-        return self
-
-    def _fit(self, X: Any, sample_weight: Any, X_val: Any, X_clean: Any) -> Self:
-        X = self._begin(X)
-        clean = None if X_clean is None else self._clean_input(X, X_clean)
-        data = self._source([X], clean, as_weights(sample_weight, X.shape[0]))
-        stats = inputs = self._require_finite(data.stats())
-        if clean is not None:
-            stats = data.stats(targets=True)
-            self._require_like(inputs, stats, "X_clean")
-        validation = None
-        if X_val is not None:
-            if clean is not None:
-                raise ValueError("X_val has no clean twin. With X_clean, use validation_fraction.")
-            validation = self._source([self._input(X_val, "X_val")], None, None)
-            self._require_like(inputs, validation.stats(), "X_val")
-        elif self.early_stopping:
-            data, validation = data.split(self.validation_fraction, self._seed_, stratify=False)
-
-        output = self._output_activation(stats)
-        from_pca = self._starts_from_pca(output, data.rows)
-        self._set_up(data, stats, output, from_pca)
-        scaling = self._space_.scaling
-        data = data.scaled(scaling, scaling)
-        if pretraining := self._pretraining_epochs(data.rows):
-            self._pretrain(data.without_targets(), pretraining)
-        start = self._network()
-        self._fine_tune(data, validation and validation.scaled(scaling, scaling))
-        if from_pca and self.epochs == "auto":
-            self._keep_better(start, data)
-        return self
-
-    def _clean_input(self, X: Matrix, X_clean: Any) -> Matrix:
-        clean = self._input(X_clean, "X_clean")
-        if clean.shape != X.shape:
-            raise ValueError(f"X_clean has shape {clean.shape}, but X has shape {X.shape}.")
-        return clean
-
-    def _hidden_activations(self) -> list[str]:
-        """The encoder's, then the decoder's."""
-        encoder = self._activations()
-        if self.code_activation != "auto":
-            encoder[-1] = self.code_activation
-        elif len(encoder) > 1 and not is_sequence(self.activation):
-            encoder[-1] = "identity"
-        return [*encoder, *encoder[-2::-1]]
-
-    def _output_activation(self, stats: ColumnStats) -> str:
-        output = self.output_activation
-        if self.loss == "cross_entropy":
-            if output not in ("auto", "sigmoid"):
-                raise ValueError(
-                    f"loss='cross_entropy' needs output_activation='sigmoid'; got {output!r}."
-                )
-            return "sigmoid"
-        if output != "auto":
-            return output
-        # At a bound, a sigmoid removes all of a pixel's noise.
-        cleans = self.noise is not None and self.scale in ("auto", "global")
-        return "sigmoid" if cleans and looks_like_ink(stats) else "identity"
-
-    def _cleans_images(self) -> bool:
-        bounded = ACTIVATIONS[self._layers_[-1].activation] == "sigmoid"
-        return self.noise is not None and self.scale is not None and bounded and self._space_.pixels
-
-    def _adam_rate(self, widest: int) -> float:
-        return super()._adam_rate(max(1, widest // 4) if self._cleans_images() else widest)
-
-    def _starts_from_pca(self, output: str, rows: int) -> bool:
-        """Only a bottleneck has PCA as its rival, and a very short run should not pay for it."""
-        if self.init != "auto":
-            return self.init == "pca"
-        widths = self._widths()
-        long_run = self.epochs == "auto" or int(self.epochs) >= 3
-        # PCA would learn the very outliers that trimming is there to ignore.
-        plain = not self.trim_fraction and not self._pretraining_epochs(rows)
-        bottleneck = min(widths[1:]) < min(widths[0], rows)
-        return output == "identity" and long_run and plain and bottleneck
-
-    def _set_up(self, data: Source, stats: ColumnStats, output: str, from_pca: bool) -> None:
-        widths = self._widths()
-        self._space_ = choose_space(stats, self.scale, output == "sigmoid", self.loss)
-        self._build(
-            widths + widths[-2::-1],
-            [*self._hidden_activations(), output],
-            len(widths) - 1 if self.tied else None,
-        )
-        self.intercepts_[-1][:] = output_bias(output, self._space_.mean)
-        if self._cleans_images():
-            self._auto_decay_ = _DECAY_PER_PIXEL * self.n_features_in_
-        if from_pca and data.rows > 1:
-            sample = self._sample_values(data.scaled(self._space_.scaling), 20_000)
-            start_from_pca(self._backend(sample), self._network(), sample, decodes=True)
-
-    def _pretrain(self, data: Source, epochs: int) -> None:
-        for depth in range(self._depth_):
-            mirror = self._layers_[-1 - depth]
-            # The decoder's activation is used where the loss can see through it.
-            rectified = ACTIVATIONS[mirror.activation] == "relu"
-            decoder = mirror._replace(activation=0) if depth and rectified else mirror
-            weights, bias = self._pretrain_layer(data, depth, epochs, decoder, self.loss)
-            self.coefs_[mirror.weights], self.intercepts_[mirror.bias] = weights, bias
-
-    def _keep_better(self, start: Network, data: Source) -> None:
-        """Where PCA is already the optimum, the steps' own noise can only make it worse."""
-        sample, settings = (
-            data.sample(2**22 // self.n_features_in_ + 1, 0),
-            self._settings(data),
-        )
-        plain = not (settings.weight_decay or settings.weight_elimination or settings.trim_fraction)
-        if plain and sample.mean_loss(start, settings) < sample.mean_loss(
-            self._network(), settings
-        ):
-            self.coefs_, self.intercepts_, _ = start
-
-    def _training_noise(self) -> tuple[str | None, Any]:
-        if self.noise is None and self._gaps:
-            # Only values hidden on purpose teach the network to fill a gap.
-            return "masking", 0.2
-        return self.noise, self.noise_level
-
-    def _settings(self, data: Source) -> Settings:
-        # Real pairs bring their own noise.
-        noise, level = (None, None) if data.has_targets else self._training_noise()
-        return self._common_settings(data.rows, self.loss)._replace(
-            noise=noise,
-            noise_table=noise_table(noise, level, self._space_, relative=False),
-            trim_fraction=float(self.trim_fraction),
-        )
-
-    def _auto_epochs(self, rows: int) -> int:
-        return int(np.clip(6000 / rows**0.5, 1, 200))
+        """Make one pass at a constant rate. The scaling follows the stream."""
+        return self._partial_fit(X, sample_weight)
 
     def _autoencoder(self) -> Network:
         return self._network()

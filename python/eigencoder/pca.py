@@ -127,8 +127,11 @@ class PCA(Subspace):
 
     def _current_scaling(self) -> Affine:
         fitted = self.__dict__.get("_scaling_")
-        if fitted and fitted.shift is self.mean_ and fitted.factor is self.scale_ is None:
-            return fitted  # in float64 the twins are one array
+        if fitted and fitted.factor is self.scale_ is None:
+            mean, shift = self.mean_, fitted.shift
+            # In float64 the twins are one array.
+            if mean is shift or is_rounding_of(mean, shift):
+                return fitted
         return self._assigned_scaling()
 
     @until_changed("mean_", "scale_")

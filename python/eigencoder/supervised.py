@@ -1,7 +1,7 @@
 """Deep networks for labels and numbers, pretrained layer by layer."""
 
 from dataclasses import dataclass
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
@@ -10,11 +10,12 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from ._backends import beside, namespace_of, to_host
 from ._backends.spec import Affine, Array, Matrix, Settings
-from ._base import Shapes, row_wise, transaction
-from ._columns import ColumnStats
+from ._base import Shapes, column_shapes, row_wise, transaction
+from ._data.scaling import choose_space
+from ._data.survey import Survey
+from ._data.targets import Labelled, survey_targets
 from ._labels import distinct_labels
 from ._network.dataset import Dataset, Source
-from ._network.scaling import choose_space
 from ._network.self_training import SelfTraining
 from ._network.supervised import SupervisedNetwork
 from ._parameters import FLAG, Rule, number, one_of, parameter
@@ -115,19 +116,14 @@ class DeepClassifier(ClassifierMixin, SupervisedNetwork):
     def _settings(self, data: Source) -> Settings:
         return self._tuning_settings(data.rows, "class_entropy")
 
-    def _train_head(self, labelled: Source, everything: Source, validation: Source | None) -> None:
-        self._fine_tune(labelled, validation)
-        local = isinstance(labelled, Dataset) and isinstance(everything, Dataset)
-        if self.self_training and self.n_iter_ and local:
-            self._self_train(cast(Dataset, labelled), cast(Dataset, everything), validation)
-
-    def _self_train(
-        self, labelled: Dataset, everything: Dataset, validation: Source | None
-    ) -> None:
+    def _self_train(self, labelled: Source, everything: Source, validation: Source | None) -> bool:
+        wanted = self.self_training and self.n_iter_
+        if not (wanted and isinstance(labelled, Dataset) and isinstance(everything, Dataset)):
+            return False
         unlabelled = everything.numbers(np.arange(everything.rows))
         unlabelled = unlabelled[~np.isin(unlabelled, labelled.rows_with_weight())]
         if len(unlabelled) <= labelled.rows:
-            return
+            return False
         rows = labelled.rows + len(unlabelled)
         epochs = self._auto_epochs(rows) if self.epochs == "auto" else int(self.epochs)
         network = self._training_network(labelled.rows)
@@ -136,8 +132,16 @@ class DeepClassifier(ClassifierMixin, SupervisedNetwork):
             first = network.layers[0]._replace(dropout=0.35 if self._space_.pixels else 0.1)
             network = network._replace(layers=(first, *network.layers[1:]))
         settings = self._settings(everything)
+        if self.weight_decay == "auto":
+            # Guessed labels are mostly right for pictures, and worth less in a table.
+            settings = settings._replace(
+                weight_decay=self._decay_for(
+                    rows if self._space_.pixels else (rows * labelled.rows) ** 0.5
+                )
+            )
         session = SelfTraining(labelled, everything, unlabelled, network, settings)
         self._train(session.data, session, network, settings, epochs, validation, "self-train")
+        return True
 
     def _expected_shapes(self) -> Shapes:
         shape = self.intercepts_[-1].shape
@@ -199,16 +203,31 @@ class DeepRegressor(RegressorMixin, SupervisedNetwork):
 
     @transaction(fresh=False)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Make one pass at a constant rate. The first call fixes the scaling of X and y."""
+        """Make one pass at a constant rate. The scaling of X and y follows the stream."""
         return self._partial_fit(X, y, sample_weight, None)
 
     def _learn_targets(self, y: Array, weights: Array | None, classes: Any) -> None:
         self._flat_ = y.ndim == 1
         self.n_outputs_: int = 1 if self._flat_ else y.shape[1]
-        targets = self._encode_targets(y)
-        stats = ColumnStats.of(self._backend(targets), targets, weights)
-        stats.require_finite("y", None, False)
-        self._target_scaling_ = choose_space(stats, self.scale and "feature").scaling
+        self._target_scaling_ = Affine()
+        self._target_survey_: Survey | None = None
+
+    def _survey_targets(self, rows: Labelled) -> None:
+        earlier = self._target_survey_
+        if self.scale is None or (hasattr(self, "coefs_") and not (earlier and self._survey_)):
+            return
+        backend = self._backend(rows.targets)
+        self._target_survey_ = survey_targets(backend, rows, self._seed_, earlier, self._predict)
+        self._target_scaling_ = choose_space(self._target_survey_, "feature").scaling
+
+    def _predict(self, X: Matrix) -> Matrix:
+        return self._run(X, None, self._target_scaling_.inverse())
+
+    def _tame(self, targets: Array) -> Array:
+        if self._target_survey_ is None:
+            return super()._tame(targets)
+        lowest, highest = self._target_survey_.limits
+        return ((targets >= lowest) & (targets <= highest)).all(axis=1)
 
     def _encode_targets(self, y: Array) -> Array:
         y = check_array(y, ensure_2d=False, dtype=(np.float64, np.float32), input_name="y")
@@ -227,15 +246,14 @@ class DeepRegressor(RegressorMixin, SupervisedNetwork):
         return self._tuning_settings(data.rows, "squared_error")
 
     def _expected_shapes(self) -> Shapes:
-        arrays = enumerate((*self._target_scaling_, self.intercepts_[-1]))
-        return super()._expected_shapes() | {
-            f"target {i}": (a, (self.n_outputs_,)) for i, a in arrays
-        }
+        own = column_shapes("target", self.n_outputs_, self._target_scaling_, self._target_survey_)
+        own["the output layer"] = self.intercepts_[-1], (self.n_outputs_,)
+        return super()._expected_shapes() | own
 
     @row_wise
     def predict(self, X: Any) -> Matrix:
         """Each row's targets, in their own units."""
-        predictions = self._run(self._input(X), None, self._target_scaling_.inverse())
+        predictions = self._predict(self._input(X))
         return predictions[:, 0] if self._flat_ else predictions
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

@@ -89,7 +89,7 @@ class ArrayBackend:
                 codes = CentredSparse(self, Operand(X, scaling)).times(axes).astype(dtype)
             return codes if np.isfinite(codes).all() else None
         model = ArrayNetwork(self.device, network, single)
-        shift, factor = (None if a is None else self.xp.asarray(a) for a in undo)
+        shift, factor, _ = (None if a is None else self.xp.asarray(a) for a in undo)
 
         def compute(x: Matrix, _: slice) -> Matrix:
             y = model.output(x)

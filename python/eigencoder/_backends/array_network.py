@@ -30,7 +30,9 @@ class Reader:
         self._formulas = formulas_for(xp, device.fuse)
         self._parts = table.parts
         self._dtype = dtype
-        self._shift, self._factor = (None if a is None else xp.asarray(a) for a in table.scaling)
+        self._shift, self._factor, self._limits = (
+            None if a is None else xp.asarray(a) for a in table.scaling
+        )
 
     def _take(self, part: Matrix, rows: Array | slice, cols: slice) -> Matrix:
         if scipy.sparse.issparse(part):
@@ -44,6 +46,8 @@ class Reader:
             block = self._take(self._parts[0], rows, cols)
         else:
             block = self._interleave(rows, cols)
+        if self._limits is not None:
+            block = self._formulas.limit(block, self._limits[0, cols], self._limits[1, cols])
         if self._shift is not None and self._factor is not None:
             block = self._formulas.scale(block, self._shift[cols], self._factor[cols])
         elif self._shift is not None:

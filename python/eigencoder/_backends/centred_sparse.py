@@ -16,7 +16,7 @@ class CentredSparse:
         X = m.matrix
         rows, cols = X.shape
         values = X.data.astype(np.float64)
-        shift, factor = m.scaling
+        shift, factor, _ = m.scaling
         self._shift = np.zeros(cols)
         if shift is not None:
             # Only a column with no zeros can have a mean far beyond its spread, where centring

@@ -79,6 +79,10 @@ class Formulas:
         ) -> Matrix:
             return xp.where(draw < level, xp.where(draw + draw < level, pepper, salt), x)
 
+        def limit(x: Matrix, lowest: Matrix, highest: Matrix) -> Matrix:
+            # Infinity and NaN pass, so that they are still found.
+            return xp.where(xp.isfinite(x), xp.minimum(xp.maximum(x, lowest), highest), x)
+
         self.xp = xp
         self.activate = {name: with_bias(function) for name, function in activations.items()}
         self.backward = {name: fuse(function) for name, function in backward.items()}
@@ -87,6 +91,7 @@ class Formulas:
         self.penalty_gradient = fuse(penalty_gradient)
         self.sgd = fuse(sgd)
         self.adam = fuse(adam)
+        self.limit = fuse(limit)
         self.scale = fuse(lambda x, shift, factor: (x - shift) * factor)
         self.zero_where_nan = fuse(lambda x, marks: xp.where(xp.isnan(marks), 0, x))
         self.drop = fuse(lambda x, draw, rate, boost: x * (draw >= rate) * boost)

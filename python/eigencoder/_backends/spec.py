@@ -55,10 +55,17 @@ class Network(NamedTuple):
 
 
 class Affine(NamedTuple):
-    """Inputs become (x - shift) * factor; outputs become y * factor + shift."""
+    """Inputs become (x - shift) * factor; outputs become y * factor + shift.
+
+    A finite input is first clamped between the limits, if there are any.
+    """
 
     shift: Array | None = None
     factor: Array | None = None  # needs a shift
+    limits: Array | None = None  # rows: lowest, highest; needs a factor
+
+    def unlimited(self) -> "Affine":
+        return Affine(self.shift, self.factor)
 
     def inverse(self) -> "Affine":
         return Affine(self.shift, None if self.factor is None else 1 / self.factor)

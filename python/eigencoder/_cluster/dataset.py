@@ -144,14 +144,23 @@ class ClusterDataset:
     def rows(self) -> int:
         return sum(self.sizes)
 
-    def stats(self, targets: bool = False) -> ColumnStats:
-        return reduce(ColumnStats.merge, self._gather(Dataset.stats, targets))
+    def stats(self, targets: bool = False, limits: Array | None = None) -> ColumnStats:
+        return reduce(ColumnStats.merge, self._gather(Dataset.stats, targets, limits))
 
     def scaled(self, inputs: Affine, targets: Affine = UNSCALED) -> Self:
         return self._viewed(Dataset.scaled, inputs, targets)
 
     def without_targets(self) -> Self:
         return replace(self._viewed(Dataset.without_targets), has_targets=False)
+
+    def without_stray_rows(self, stats: ColumnStats, limits: Array, most: float) -> Self:
+        if not stats.exceeds(limits).any():
+            return self
+        # Not a view, which would search the shard again in every round.
+        arguments = Dataset.without_stray_rows, stats, limits, most
+        shards = [self.submit(i, *arguments) for i in range(len(self.shards))]
+        sizes = self.client.gather(self.client.map(_rows, shards))
+        return self if sizes == self.sizes else replace(self, shards=shards, sizes=sizes, views=())
 
     def split(self, fraction: float, seed: int, stratify: bool) -> tuple[Self, Self]:
         kept, held = (

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 _Array: TypeAlias = NDArray[Any]
 _Layers: TypeAlias = tuple[tuple[int, int, bool, int, float], ...]
 _Network: TypeAlias = tuple[list[_Array], list[_Array], _Layers]
-_Scaling: TypeAlias = tuple[_Array | None, _Array | None]
+_Scaling: TypeAlias = tuple[_Array | None, _Array | None, _Array | None]
 _Sparse: TypeAlias = tuple[_Array, _Array, _Array, int]
 _Parts: TypeAlias = _Array | list[_Array | _Sparse]
 _Table: TypeAlias = tuple[_Parts, _Scaling]

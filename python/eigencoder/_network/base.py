@@ -1,6 +1,5 @@
-"""The parameters and training stages that all four networks share."""
+"""The training stages that all four networks share."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -9,8 +8,6 @@ import numpy as np
 
 from .._backends.spec import (
     ACTIVATIONS,
-    NOISES,
-    OPTIMIZERS,
     UNSCALED,
     Affine,
     Array,
@@ -21,64 +18,32 @@ from .._backends.spec import (
     Settings,
     Table,
 )
-from .._base import Encoder, Shapes
+from .._base import Shapes, column_shapes
 from .._columns import ColumnStats
+from .._data.limits import Vouch
+from .._data.scaling import Space, choose_space, require_same_scale
+from .._data.survey import Readings, Survey
 from .._inputs import is_dask
 from .._machine import require_memory
 from .._parameters import (
-    AUTO,
-    FLAG,
-    NONE,
-    RANDOM_STATE,
     draw_seed,
-    integer,
-    is_sequence,
-    number,
-    one_of,
-    one_or_more,
-    parameter,
     per_item,
 )
-from .dataset import Dataset, Session, Source, TrainingState, scaled_values
-from .initial import output_bias, random_weights
+from .dataset import Dataset, Session, Source, TrainingState, readings, scaled_values
+from .initial import output_bias, random_weights, start_from_pca
 from .noise import noise_table
-from .scaling import Space, require_same_scale
+from .parameters import NetworkParameters
+from .rescaling import follow_scaling
 from .training import Schedule, penalty, train
 
-ACTIVATION = one_of(*ACTIVATIONS[:-1])
-RATE = number(0, 1)
-_FEWEST_ROWS_TO_SCALE = 10
 _SAMPLE_ENTRIES = 2**20
+_MOST_STRAYS = 0.05  # of the rows
+_LOOKS = 20  # at the held-out rows, in a run that keeps its best weights
+_FINISH_LENGTH, _FINISH_RATE = 0.2, 0.7  # beside those of the main run
 
 
 @dataclass(eq=False, repr=False)
-class NetworkEstimator(Encoder):
-    hidden_layer_sizes: Sequence[int] | int = parameter(
-        (256, 32), one_or_more(integer(1)), positional=True
-    )
-    activation: str | Sequence[str] = parameter("relu", one_or_more(ACTIVATION))
-    pretrain_epochs: int | str = parameter(0, AUTO | integer(0))
-    epochs: int | str = parameter("auto", AUTO | integer(0))
-    noise: str | None = parameter(None, one_of(*NOISES))
-    noise_level: Any = parameter("auto", AUTO | one_or_more(number(0)))
-    hidden_noise_level: Any = parameter("auto", AUTO | one_or_more(number(0)))
-    init: str = parameter("auto", one_of("auto", "random", "pca"))
-    optimizer: str = parameter("adam", one_of(*OPTIMIZERS))
-    learning_rate: float | str = parameter("auto", AUTO | number(0, exclusive=True))
-    momentum: float = parameter(0.9, RATE)
-    schedule: str = parameter("cosine", one_of("cosine", "constant"))
-    batch_size: int | str = parameter("auto", AUTO | integer(1))
-    weight_decay: float | str = parameter("auto", AUTO | number(0))
-    weight_elimination: float = parameter(0.0, number(0))
-    dropout: float | str = parameter("auto", AUTO | RATE)
-    input_dropout: float | str = parameter("auto", AUTO | RATE)
-    early_stopping: bool = parameter(False, FLAG)
-    validation_fraction: float = parameter(0.1, number(0, 1, exclusive=True))
-    patience: int = parameter(10, integer(1))
-    scale: str | None = parameter("auto", one_of("auto", "feature", "global") | NONE)
-    precision: str = parameter("float32", one_of("float32", "float64", "bfloat16"))
-    random_state: Any = parameter(None, RANDOM_STATE)
-
+class NetworkEstimator(NetworkParameters):
     # ---- What a subclass decides
 
     def _settings(self, data: Source) -> Settings:
@@ -89,17 +54,6 @@ class NetworkEstimator(Encoder):
         raise NotImplementedError
 
     # ---- Setting up
-
-    @property
-    def _gaps(self) -> bool:
-        return self.__dict__.get("missing") == "ignore"
-
-    def _widths(self) -> list[int]:
-        sizes: Any = self.hidden_layer_sizes
-        return [self.n_features_in_, *map(int, sizes if is_sequence(sizes) else [sizes])]
-
-    def _activations(self) -> list[str]:
-        return per_item("activation", self.activation, len(self._widths()) - 1, "hidden layers")
 
     def _source(self, inputs: list[Matrix], targets: Matrix | None, weights: Any) -> Source:
         if any(map(is_dask, [*inputs, targets])):
@@ -115,8 +69,40 @@ class NetworkEstimator(Encoder):
         stats.require_finite(name, self._column_names(), self._gaps)
         return stats
 
-    def _require_like(self, reference: ColumnStats, other: ColumnStats, name: str) -> None:
-        require_same_scale(reference, self._require_finite(other, name), name)
+    def _readings(self, data: Source, name: str = "X", targets: bool = False) -> Readings:
+        return readings(data, self._require_finite(data.stats(targets), name), self._seed_, targets)
+
+    def _surveyed(
+        self, table: Readings, vouch: Vouch, data: Source, *parts: Source
+    ) -> tuple[Survey, list[Source]]:
+        """The survey of the rows fit to learn from, and those rows of data and of its parts."""
+        survey = Survey.of(table, self.scale, vouch)
+        strays = table.stats, survey.limits
+        kept = data.without_stray_rows(*strays, _MOST_STRAYS) if self.scale else data
+        if kept is data:
+            return survey, [data, *parts]
+        survey = Survey.of(self._readings(kept), self.scale, vouch)
+        return survey, [kept, *(part.without_stray_rows(*strays, 0.5) for part in parts)]
+
+    def _require_like(self, reference: Survey, other: Source, name: str) -> None:
+        survey = Survey.of(self._readings(other, name), self.scale)
+        require_same_scale(reference.stats, survey.stats, name)
+
+    def _follow(self, batch: Readings, vouch: Vouch) -> None:
+        """Moves the scaling on with a stream."""
+        if self._survey_ is not None and self.scale is not None:
+            self._adopt(self._survey_.extended(batch, vouch))
+
+    def _scalings(self) -> tuple[Affine, Affine]:
+        """Of the inputs and of the outputs."""
+        return self._space_.scaling, self._space_.scaling
+
+    def _adopt(self, survey: Survey) -> None:
+        self._survey_: Survey | None = None if self.scale is None else survey
+        self._space_ = self._choose_space(survey)
+
+    def _choose_space(self, survey: Survey) -> Space:
+        return choose_space(survey, self.scale)
 
     def _begin(self, X: Any) -> Matrix:
         X = self._first_input(X)
@@ -129,14 +115,6 @@ class NetworkEstimator(Encoder):
         self.pretrain_curves_: list[list[float]] = []
         self.n_iter_ = 0
         return X
-
-    def _require_rows_to_scale(self, rows: int) -> None:
-        if self.scale is not None and rows < _FEWEST_ROWS_TO_SCALE:
-            raise ValueError(
-                f"The first call to partial_fit fixes the scaling, and {rows} rows are too few to "
-                f"estimate it. Start with at least {_FEWEST_ROWS_TO_SCALE} typical rows, or scale "
-                "the data yourself and set scale=None."
-            )
 
     def _build(
         self, widths: list[int], activations: list[str], tied_from: int | None = None
@@ -171,12 +149,12 @@ class NetworkEstimator(Encoder):
         values = scaled_values(data.sample(rows, self._seed_).examples.inputs)
         return np.nan_to_num(values.astype(np.float32), copy=False)
 
-    # ---- Training
+    def _start_from_pca(self, data: Source, network: Network, decodes: bool) -> None:
+        if data.rows > 1:
+            sample = self._sample_values(data, 20_000)
+            start_from_pca(self._backend(sample), network, sample, decodes)
 
-    def _batch_size(self, rows: int) -> int:
-        if self.batch_size != "auto":
-            return min(int(self.batch_size), rows)
-        return min(rows, 32 if rows < 3000 else 64 if rows < 20000 else 128)
+    # ---- Training
 
     def _common_settings(self, rows: int, loss: str, stage: int = 0) -> Settings:
         return Settings(
@@ -193,23 +171,6 @@ class NetworkEstimator(Encoder):
             seed=self._seed_ + stage,
             bfloat16=self.precision == "bfloat16",
         )
-
-    def _rate(self, outputs: int, constant: bool) -> float:
-        if self.learning_rate != "auto":
-            return float(self.learning_rate)
-        widest = max(self._widths())
-        if self.optimizer == "sgd":
-            # The loss sums over the outputs, so its curvature grows with them.
-            return 0.3 * (1 - self.momentum) / max(10, outputs, widest / 10)
-        return self._adam_rate(widest) * (0.5 if constant else 1)
-
-    def _adam_rate(self, widest: int) -> float:
-        return min(3e-3, 1.0 / widest)
-
-    def _schedule(self, epochs: int, network: Network) -> Schedule:
-        cosine = self.schedule == "cosine"
-        outputs = network.weights_of(network.layers[-1]).shape[1]
-        return Schedule(epochs, self._rate(outputs, not cosine), cosine)
 
     def _dropout_rates(self, rows: int) -> list[float]:
         """On each layer's input."""
@@ -267,22 +228,12 @@ class NetworkEstimator(Encoder):
         )
         return network.coefs[-1], network.intercepts[-1]
 
-    def _hidden_levels(self) -> Any:
-        """A level for every layer is accepted too; the first layer's is ``noise_level``."""
-        levels = self.hidden_noise_level
-        return levels[1:] if is_sequence(levels) and len(levels) == self._depth_ else levels
-
-    def _pretraining_epochs(self, rows: int) -> int:
-        if self.pretrain_epochs != "auto":
-            return int(self.pretrain_epochs)
-        return int(np.clip(2500 / rows**0.5, 1, 60))
-
-    def _fine_tune(self, data: Source, validation: Source | None) -> None:
+    def _fine_tune(self, data: Source, validation: Source | None, keep_best: bool = False) -> None:
         epochs = self._auto_epochs(data.rows) if self.epochs == "auto" else int(self.epochs)
         if epochs:
             network, settings = self._training_network(data.rows), self._settings(data)
             session = data.session(network, settings)
-            self._train(data, session, network, settings, epochs, validation, "train")
+            self._train(data, session, network, settings, epochs, validation, "train", keep_best)
 
     def _train(
         self,
@@ -293,12 +244,25 @@ class NetworkEstimator(Encoder):
         epochs: int,
         validation: Source | None,
         label: str,
+        keep_best: bool = False,
     ) -> None:
         schedule = self._schedule(epochs, network)
         if self.early_stopping:
             schedule = schedule._replace(patience=self.patience)
+        elif keep_best:
+            schedule = schedule._replace(patience=epochs, stride=-(-epochs // _LOOKS))
         self._record(
             *train(data, session, network, settings, schedule, validation, label, self.verbose)
+        )
+
+    def _finish(self, data: Source, epochs_so_far: float) -> None:
+        """A short run that takes in the rows that were held out."""
+        network, settings = self._training_network(data.rows), self._settings(data)
+        schedule = self._schedule(max(1, round(_FINISH_LENGTH * epochs_so_far)), network)
+        schedule = schedule._replace(rate=_FINISH_RATE * schedule.rate)
+        session = data.session(network, settings)
+        self._record(
+            *train(data, session, network, settings, schedule, None, "finish", self.verbose)
         )
 
     def _record(
@@ -309,9 +273,16 @@ class NetworkEstimator(Encoder):
         self.validation_curve_ = self.validation_curve_ + validation_losses
         self.n_iter_ += len(losses)
 
-    def _one_pass(self, data: Source) -> None:
+    def _one_pass(self, data: Source, before: tuple[Affine, Affine] | None) -> None:
+        """``before`` holds the scalings of the batch before, if there was one."""
         if not isinstance(data, Dataset):
             raise TypeError("partial_fit takes batches in memory. Pass a Dask array to fit.")
+        data = data.scaled(*self._scalings())
+        if before and self._survey_ and self.scale:
+            change = before, self._scalings()
+            self.coefs_, self.intercepts_, _ = follow_scaling(
+                self._network(), *change, self._survey_.runs_away, data, self._settings(data)
+            )
         network, settings = self._training_network(data.rows), self._settings(data)
         schedule = Schedule(1, self._rate(len(self.intercepts_[-1]), constant=True), cosine=False)
         session = data.session(network, settings, self._state_)
@@ -349,10 +320,8 @@ class NetworkEstimator(Encoder):
         return len(self.intercepts_[self._depth_ - 1])
 
     def _expected_shapes(self) -> Shapes:
-        space: Space = self._space_
         width = self.n_features_in_
-        per_column = (*space.scaling, space.mean, space.spread, space.lowest, space.highest)
-        shapes: Shapes = {f"column statistic {i}": (a, (width,)) for i, a in enumerate(per_column)}
+        shapes = column_shapes("column", width, self._space_, self._survey_)
         for i, layer in enumerate(self._layers_):
             fan_out = self.intercepts_[layer.bias].size
             shapes[f"intercepts_[{i}]"] = self.intercepts_[layer.bias], (fan_out,)

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
+import scipy.sparse
 
 from .._backends import to_host
 from .._backends.device import Host
@@ -23,6 +24,7 @@ from .._backends.spec import (
     Table,
 )
 from .._columns import ColumnStats
+from .._data.survey import Readings, sample_size
 from .._inputs import take_rows
 from .._progress import Advance
 
@@ -32,6 +34,7 @@ _WINDOW_ENTRIES = 2**26
 _BLOCKS_PER_WINDOW = 1024
 _WORK_PER_CALL = 2**33  # multiply-adds of the forward pass, between updates of the progress bar
 _BUFFER_ENTRIES = 2**19
+_A_FEW = 10  # wild cells of a column
 _LARGEST_COPY = 2**28  # bytes
 
 
@@ -74,9 +77,10 @@ def _take(table: Table, rows: Array) -> Table:
 
 
 def scaled_values(table: Table) -> Array:
-    """Of a small table in one part."""
-    shift, factor = table.scaling
-    values = table.parts[0] - (np.zeros(1) if shift is None else shift)
+    """Of a table in one part, without infinite values."""
+    shift, factor, limits = table.scaling
+    values = table.parts[0] if limits is None else table.parts[0].clip(*limits)
+    values = values - (np.zeros(1) if shift is None else shift)
     return values if factor is None else values * factor
 
 
@@ -102,11 +106,18 @@ class Source(Protocol):
     @property
     def has_targets(self) -> bool: ...
 
-    def stats(self, targets: bool = False) -> ColumnStats: ...
+    def stats(self, targets: bool = False, limits: Array | None = None) -> ColumnStats: ...
 
     def scaled(self, inputs: Affine, targets: Affine = ...) -> Self: ...
 
     def without_targets(self) -> Self: ...
+
+    def without_stray_rows(self, stats: ColumnStats, limits: Array, most: float) -> Self:
+        """Less the rows whose cell is one of a few beyond its column's limits.
+
+        Even clamped, such a cell drags a small table's fit. One that recurs is learned as a code.
+        No row is left out if over the share ``most`` would be.
+        """
 
     def split(self, fraction: float, seed: int, stratify: bool) -> tuple[Self, Self]:
         """The rows to train on, and the rows held out."""
@@ -118,6 +129,13 @@ class Source(Protocol):
         """Without penalties. An autoencoder's noise is drawn the same way at every call."""
 
     def session(self, network: Network, settings: Settings) -> Session: ...
+
+
+def readings(data: Source, stats: ColumnStats, seed: int, targets: bool = False) -> Readings:
+    """For a survey of the inputs or the targets, whose ``stats`` are known to be finite."""
+    sample = data.sample(sample_size(len(stats.mean)), seed).examples
+    table = (targets and sample.targets) or sample.inputs
+    return Readings(stats, table.parts[0], data.rows, partial(data.stats, targets))
 
 
 class TrainingState(NamedTuple):
@@ -132,7 +150,7 @@ class Dataset:
     subset: Array | None = None  # the ascending numbers of the rows in use
 
     @classmethod
-    def of(cls, backend: Backend, examples: Examples) -> "Dataset":
+    def of(cls, backend: Backend, examples: Examples) -> Self:
         """Leaves out rows of weight zero, and gives the others a mean weight of one."""
         weights = examples.weights
         if weights is None:
@@ -157,12 +175,12 @@ class Dataset:
         weights = self.examples.weights
         return np.arange(self.examples.inputs.rows) if weights is None else np.flatnonzero(weights)
 
-    def stats(self, targets: bool = False) -> ColumnStats:
+    def stats(self, targets: bool = False, limits: Array | None = None) -> ColumnStats:
         table = (targets and self.examples.targets) or self.examples.inputs
         weights, stats = self.examples.weights, []
         for part in table.parts:
             own = None if weights is None else weights[: part.shape[0]]
-            stats.append(ColumnStats.of(self.backend, part, own))
+            stats.append(ColumnStats.of(self.backend, part, own, limits))
             weights = None if weights is None else weights[part.shape[0] :]
         return reduce(ColumnStats.merge, stats)
 
@@ -179,6 +197,21 @@ class Dataset:
 
     def without_targets(self) -> Self:
         return replace(self, examples=self.examples._replace(targets=None))
+
+    def without_stray_rows(self, stats: ColumnStats, limits: Array, most: float) -> Self:
+        suspects = np.flatnonzero(stats.exceeds(limits).any(axis=0) & stats.varies)
+        if not len(suspects):
+            return self
+        low, high = limits[:, suspects]
+        values = (block.inputs.parts[0][:, suspects] for block in self.blocks())
+        wild = scipy.sparse.vstack([scipy.sparse.csr_array((a < low) | (a > high)) for a in values])
+        dropped = wild @ (wild.sum(axis=0) <= _A_FEW)
+        if not 0 < dropped.mean() <= most:
+            return self
+        inputs, _, weights = self.examples
+        weights = np.ones(inputs.rows) if weights is None else weights.copy()
+        weights[self.numbers(np.flatnonzero(dropped))] = 0
+        return self.of(self.backend, self.examples._replace(weights=weights))
 
     def split(self, fraction: float, seed: int, stratify: bool) -> tuple[Self, Self]:
         count = max(1, round(fraction * self.rows))
@@ -225,22 +258,29 @@ class Dataset:
             noisy = corrupt(clean, settings.noise, settings.noise_table, rng)
             yield Examples(Table([noisy]), Table([clean]), block.weights)
 
-    def loss_and_weight(self, network: Network, settings: Settings) -> tuple[float, float]:
+    def _block_losses(self, network: Network, settings: Settings) -> Iterator[tuple[Array, Array]]:
+        """The rows' losses, which are NaN if a value is not finite, and their weights."""
         # Beside targets, noise is an aid to training and not a part of the task.
         if settings.noise is not None and not self.has_targets:
             blocks = self._noisy_blocks(settings)
         else:
             blocks = iter([self.examples]) if self.subset is None else self.blocks()
-        loss = weight = 0.0
         for block in blocks:
             losses = self.backend.row_losses(
                 network, block, settings.single, settings.gaps, settings.loss
             )
-            if losses is None:
-                return np.nan, 1.0
-            weights = np.ones(len(losses)) if block.weights is None else block.weights
+            rows = block.inputs.rows
+            weights = np.ones(rows) if block.weights is None else block.weights
+            yield np.full(rows, np.nan) if losses is None else to_host(losses), weights
+
+    def weighted_losses(self, network: Network, settings: Settings) -> Array:
+        return np.concatenate([a * b for a, b in self._block_losses(network, settings)])
+
+    def loss_and_weight(self, network: Network, settings: Settings) -> tuple[float, float]:
+        loss = weight = 0.0
+        for losses, weights in self._block_losses(network, settings):
             with np.errstate(all="ignore"):
-                loss += float((to_host(losses) * weights).sum())
+                loss += float((losses * weights).sum())
             weight += float(weights.sum())
         return loss, weight
 

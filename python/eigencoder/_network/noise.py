@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from .._backends.spec import Array
+from .._data.scaling import Space
 from .._parameters import per_item
-from .scaling import Space
 
 
 def relative_level(noise: str | None, pixels: bool) -> float:

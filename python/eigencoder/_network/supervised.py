@@ -7,17 +7,29 @@ from typing import Any, Self
 import numpy as np
 
 from .._backends import to_host
-from .._backends.spec import ACTIVATIONS, NOISES, UNSCALED, Affine, Array, Layer, Matrix, Settings
+from .._backends.spec import (
+    ACTIVATIONS,
+    NOISES,
+    UNSCALED,
+    Affine,
+    Array,
+    Layer,
+    Matrix,
+    Network,
+    Settings,
+)
 from .._base import transaction
-from .._columns import ColumnStats
-from .._inputs import as_weights, is_dask
+from .._data.limits import Witness
+from .._data.survey import Survey, sample_size
+from .._data.targets import Labelled
+from .._inputs import as_weights, take_rows
 from .._labels import as_labels, labelled_rows
 from .._parameters import ANYTHING, AUTO, integer, number, one_of, one_or_more, parameter
 from .base import NetworkEstimator
+from .blend import blend, fit_linear, tempered, units_for_linear, weigh
 from .dataset import Dataset, Source
-from .initial import start_from_pca
+from .judging import can_spare_judges, hold_out, judges_from
 from .noise import noise_table
-from .scaling import choose_space
 
 _MANY_IMAGES = 20_000  # from here on, heavy dropout leaves a network short of its best fit
 
@@ -36,7 +48,7 @@ class SupervisedNetwork(NetworkEstimator):
     # ---- What a subclass decides
 
     def _learn_targets(self, y: Array, weights: Array | None, classes: Any) -> None:
-        """Remembers what it needs to know about the labelled rows' targets."""
+        """Remembers what it needs to encode the labelled rows' targets."""
         raise NotImplementedError
 
     def _encode_targets(self, y: Array) -> Array:
@@ -47,14 +59,25 @@ class SupervisedNetwork(NetworkEstimator):
         """The output layer's width and activation."""
         raise NotImplementedError
 
+    def _classifies(self) -> bool:
+        return self._head()[1] == "softmax"
+
     def _target_scaling(self) -> Affine:
         return UNSCALED
 
     def _target_weights(self, targets: Array, weights: Array | None) -> Array | None:
         return weights
 
-    def _train_head(self, labelled: Source, everything: Source, validation: Source | None) -> None:
-        self._fine_tune(labelled, validation)
+    def _survey_targets(self, rows: Labelled) -> None:
+        """Sets their scaling from the first rows, or moves it on with a stream."""
+
+    def _tame(self, targets: Array) -> Array:
+        """Which rows' targets are fit to learn from."""
+        return np.ones(len(targets), bool)
+
+    def _self_train(self, labelled: Source, everything: Source, validation: Source | None) -> bool:
+        """Goes on from the fine-tuned network, if that is called for. Returns whether it was."""
+        return False
 
     # ---- Reading the data
 
@@ -71,15 +94,26 @@ class SupervisedNetwork(NetworkEstimator):
         return y
 
     def _labelled_source(
-        self, X: Matrix, y: Any, weights: Array | None, learn: bool = False, classes: Any = None
+        self, X: Matrix, y: Any, weights: Array | None, purpose: str, classes: Any = None
     ) -> Source:
-        """Unlabelled rows get weight zero."""
+        """For "fit", a "first batch", a "later batch" or "validation".
+
+        Unlabelled rows get weight zero.
+        """
         y = self._as_targets(y, X.shape[0])
         rows, labels = labelled_rows(y, self.unlabeled_label)
         own = None if weights is None else weights[rows]
-        if learn:
+        if purpose in ("fit", "first batch"):
             self._learn_targets(labels, own, classes)
         known = self._encode_targets(labels)
+        if purpose != "validation":
+            numbers = np.arange(len(y))[rows]
+            self._survey_targets(
+                Labelled(known, own, lambda i: take_rows(X, numbers[i]), X.shape[1])
+            )
+        # A stream keeps such rows, clamped: later ones may show that they were real.
+        if purpose == "fit" and not (tame := self._tame(known)).all():
+            own = tame * (1.0 if own is None else own)
         own = self._target_weights(known, own)
         if isinstance(rows, slice):
             return self._source([X], known, as_weights(own, len(y)))
@@ -87,8 +121,11 @@ class SupervisedNetwork(NetworkEstimator):
         targets[rows], spread[rows] = known, 1 if own is None else own
         return self._source([X], targets, as_weights(spread, len(y)))
 
+    def _scalings(self) -> tuple[Affine, Affine]:
+        return self._space_.scaling, self._target_scaling()
+
     def _scaled(self, data: Source) -> Source:
-        return data.scaled(self._space_.scaling, self._target_scaling())
+        return data.scaled(*self._scalings())
 
     # ---- Setting up
 
@@ -117,19 +154,20 @@ class SupervisedNetwork(NetworkEstimator):
     def _widths(self) -> list[int]:
         return super()._widths() if self.encoder is None else self._fitted_encoder()._widths()
 
-    def _set_up(self, data: Source, stats: ColumnStats) -> None:
+    def _set_up(self, data: Source, survey: Survey, spare: int = 0) -> None:
+        """Leaves out ``spare`` units of each hidden layer."""
         outputs, output_activation = self._head()
-        widths = [*self._widths(), outputs]
+        inputs, *hidden = self._widths()
+        widths = [inputs, *(width - spare for width in hidden), outputs]
         if self.encoder is None:
-            self._space_ = choose_space(stats, self.scale)
+            self._adopt(survey)
             self._build(widths, [*self._activations(), output_activation])
-            if self.init == "pca" and data.rows > 1:
-                sample = self._sample_values(data.scaled(self._space_.scaling), 20_000)
+            if self.init == "pca":
                 stack = self._network(self._layers_[:-1])
-                start_from_pca(self._backend(sample), stack, sample, decodes=False)
+                self._start_from_pca(data.scaled(self._space_.scaling), stack, decodes=False)
             return
         encoder = self._fitted_encoder()
-        self._space_ = encoder._space_
+        self._space_, self._survey_ = encoder._space_, encoder._survey_
         layers = encoder._layers_[: encoder._depth_]
         self._build(
             widths, [*(ACTIVATIONS[layer.activation] for layer in layers), output_activation]
@@ -150,37 +188,54 @@ class SupervisedNetwork(NetworkEstimator):
     def _dropout_rates(self, rows: int) -> list[float]:
         pixels = self._space_.pixels
         first, rest = (0.15, 0.2) if pixels and rows >= _MANY_IMAGES else (0.2 * pixels, 0.3)
+        # A picture keeps its class when it loses pixels, but not its measurements.
+        first *= self._classifies()
         # A narrow layer has no units to spare.
         rest *= min(1.0, min(self._widths()[1:]) / 128)
         first = first if self.input_dropout == "auto" else float(self.input_dropout)
         return [first] + [rest if self.dropout == "auto" else float(self.dropout)] * self._depth_
 
+    def _decay_for(self, labels: float) -> float:
+        """A fixed prior counts for less with each label. Pixels rely more on dropout."""
+        prior, most = (0.3, 2e-4) if self._space_.pixels else (2.0, 0.02)
+        return 0.0 if self.scale is None else min(most, prior / labels)
+
     def _auto_epochs(self, rows: int) -> int:
         return int(np.clip(10_000 / rows**0.5, 1, 100))
 
+    def _unlabelled(self, X: Matrix, labelled: Source, weights: Array | None) -> Source:
+        """All of X's rows, whatever their labels and the classes' weights."""
+        if self.unlabeled_label is None and self.__dict__.get("class_weight") is None:
+            return labelled.without_targets()
+        # The labelled rows may already be on a device or a cluster.
+        resident = labelled.examples.inputs.parts[0] if isinstance(labelled, Dataset) else X
+        return self._source([resident], None, weights)
+
+    def _witness(self, labelled: Source) -> Witness:
+        """A far input is real if it shows in the targets."""
+        inputs, targets, _ = labelled.sample(sample_size(self.n_features_in_), self._seed_).examples
+        assert targets is not None
+        return Witness(inputs.parts[0], targets.parts[0])
+
     def _everything(
         self, X: Matrix, labelled: Source, weights: Array | None, X_unlabeled: Any
-    ) -> tuple[Source, ColumnStats]:
-        """The rows that scaling and pretraining use."""
-        # The labelled rows may already be on a device or a cluster.
-        if isinstance(labelled, Dataset):
-            X = labelled.examples.inputs.parts[0]
-        plain = self.unlabeled_label is None and self.__dict__.get("class_weight") is None
-        own = labelled.without_targets() if plain else self._source([X], None, weights)
-        stats = self._require_finite(own.stats())
+    ) -> tuple[Source, Source, Survey]:
+        """The labelled rows to learn from; the rows for scaling and pretraining; their survey."""
+        own, witness = self._unlabelled(X, labelled, weights), self._witness(labelled)
+        survey, (own, labelled) = self._surveyed(self._readings(own), witness, own, labelled)
         if X_unlabeled is None:
-            return own, stats
+            return labelled, own, survey
         extra = self._input(X_unlabeled, "X_unlabeled")
+        self._require_like(survey, self._source([extra], None, None), "X_unlabeled")
         if weights is not None:
             weights = np.concatenate(
                 [weights / weights[weights > 0].mean(), np.ones(extra.shape[0])]
             )
+        X = own.examples.inputs.parts[0] if isinstance(own, Dataset) else X
         everything = self._source([X, extra], None, weights)
-        extra_stats = (
-            self._source([extra], None, None).stats() if not is_dask(extra) else everything.stats()
-        )
-        self._require_like(stats, extra_stats, "X_unlabeled")
-        return everything, extra_stats if is_dask(extra) else stats.merge(extra_stats)
+        table = self._readings(everything)
+        survey, (everything, labelled) = self._surveyed(table, witness, everything, labelled)
+        return labelled, everything, survey
 
     @transaction(fresh=True)
     def fit(
@@ -199,44 +254,83 @@ class SupervisedNetwork(NetworkEstimator):
         """
         X = self._begin(X)
         weights = as_weights(sample_weight, X.shape[0])
-        labelled = self._labelled_source(X, y, weights, learn=True)
-        everything, stats = self._everything(X, labelled, weights, X_unlabeled)
+        labelled = self._labelled_source(X, y, weights, "fit")
+        labelled, everything, survey = self._everything(X, labelled, weights, X_unlabeled)
         validation = None
         if (X_val is None) != (y_val is None):
             raise ValueError("X_val and y_val must be given together.")
         if X_val is not None:
-            validation = self._labelled_source(self._input(X_val, "X_val"), y_val, None)
-            self._require_like(stats, validation.stats(), "X_val")
+            X_val = self._input(X_val, "X_val")
+            validation = self._labelled_source(X_val, y_val, None, "validation")
+            self._require_like(survey, validation, "X_val")
         elif self.early_stopping:
-            stratify = self._head()[1] == "softmax"
-            labelled, validation = labelled.split(self.validation_fraction, self._seed_, stratify)
+            labelled, validation = labelled.split(
+                self.validation_fraction, self._seed_, self._classifies()
+            )
 
-        self._set_up(everything, stats)
-        if self.scale is not None:
-            # A fixed prior counts for less with each row. Pixels rely more on dropout.
-            self._auto_decay_ = min(0.02, (0.3 if self._space_.pixels else 2.0) / everything.rows)
+        spare = self._units_for_linear(labelled.rows, survey.pixels)
+        self._set_up(everything, survey, spare)
+        self._auto_decay_ = self._decay_for(labelled.rows)
         everything = self._scaled(everything)
         epochs = self._pretraining_epochs(everything.rows) if self.encoder is None else 0
         for depth in range(self._depth_ if epochs else 0):
             self._pretrain_layer(
                 everything, depth, epochs, Layer(0, transposed=True), "squared_error"
             )
-        self._train_head(
-            self._scaled(labelled), everything, validation and self._scaled(validation)
-        )
+        validation = validation and self._scaled(validation)
+        labelled = self._scaled(labelled)
+        self._learn_labels(labelled, everything, validation, blended=spare > 0)
         return self
+
+    def _units_for_linear(self, rows: int, pixels: bool) -> int:
+        """Zero if the user has chosen how to train, or a linear model has no room or no chance."""
+        units = units_for_linear(self._head()[0], self._classifies())
+        shaped = self.weight_elimination or self.input_noise or self.encoder is not None
+        free = self.epochs == self.weight_decay == self.input_dropout == "auto" and self.scale
+        room = 4 * units <= min(self._widths()[1:]) and can_spare_judges(rows)
+        hopeless = pixels and self._classifies()
+        return units if free and room and not shaped and not hopeless else 0
+
+    def _learn_labels(
+        self, labelled: Source, everything: Source, validation: Source | None, blended: bool
+    ) -> None:
+        kept, held = labelled, validation
+        if blended and validation is None:
+            kept, held = hold_out(labelled, self._seed_, self._classifies())
+        self._fine_tune(kept, validation)
+        mixture = None
+        if blended and held:
+            network, settings = self._network(), self._settings(kept)
+            linear = fit_linear(kept, network, settings)
+            shares = weigh(network, linear, judges_from(held, self._seed_), settings)
+            if kept is not labelled:
+                self._finish(labelled, self.n_iter_)
+                linear = fit_linear(labelled, network, settings)
+            mixture = linear, shares
+
+        def mixed() -> Network:
+            return blend(self._network(), *mixture) if mixture else self._network()
+
+        network = supervised = mixed()
+        if self._self_train(labelled, everything, validation):
+            rows = judges_from(everything, self._seed_)
+            network = tempered(mixed(), supervised, rows, self._single_)
+        self.coefs_, self.intercepts_, _ = network
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any) -> Self:
         first = not self.__sklearn_is_fitted__()
         X = self._begin(X) if first else self._input(X)
+        before = None if first else self._scalings()
         weights = as_weights(sample_weight, X.shape[0])
-        data = self._labelled_source(X, y, weights, first, classes)
-        everything, stats = self._everything(X, data, weights, None)
+        data = self._labelled_source(
+            X, y, weights, "first batch" if first else "later batch", classes
+        )
         if first:
-            if self.encoder is None:
-                self._require_rows_to_scale(everything.rows)
-            self._set_up(everything, stats)
-        self._one_pass(self._scaled(data))
+            data, everything, survey = self._everything(X, data, weights, None)
+            self._set_up(everything, survey)
+        else:
+            self._follow(self._readings(self._unlabelled(X, data, weights)), self._witness(data))
+        self._one_pass(data, before)
         return self
 
     def loss_and_gradients(self, X: Any, y: Any = None) -> tuple[float, list[Array], list[Array]]:

@@ -17,6 +17,7 @@ class Schedule(NamedTuple):
     rate: float
     cosine: bool
     patience: int | None = None  # None: no early stopping
+    stride: int = 1  # epochs from one validation to the next
 
     def rates(self, steps_per_epoch: int) -> Rates:
         total = self.epochs * steps_per_epoch
@@ -109,14 +110,15 @@ def train(
         for epoch in range(schedule.epochs):
             loss = session.run_epoch(rates, advance)
             watch.check_epoch(loss)
-            if penalised or validation:
+            due = (schedule.epochs - 1 - epoch) % schedule.stride == 0
+            if penalised or (validation and due):
                 network = session.network()
             losses.append(loss + penalty(network, settings))
-            if validation is None:
+            if validation is None or not due:
                 continue
             watch.check_network(network)
             held_out.append(validation.mean_loss(network, settings))
-            if best is None or held_out[-1] < held_out[best_epoch]:
+            if best is None or held_out[-1] < min(held_out[:-1]):
                 best, best_epoch = network, epoch
             if schedule.patience is not None and epoch - best_epoch >= schedule.patience:
                 break

@@ -6,14 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from .._backends.spec import Array, Backend
+from .._columns import CONSTANT_SPREAD
 from .scatter import Pairs, Scatter, leading_pairs, refined_pairs
 
 # The promised relative accuracy of each eigenvalue, for float32 and for other input.
 TOLERANCE = {True: 1e-4, False: 1e-8}
 # A variance this small beside that of the columns it is made of is only their rounding.
 RESOLUTION = {True: 2.3e-13, False: 1e-29}
-# Four times epsilon: a standard deviation this small beside the mean is rounding.
-_CONSTANT_SPREAD = {True: 4 * 2.0**-23, False: 4 * 2.0**-52}
 
 
 class NotFinite(ArithmeticError):
@@ -50,7 +49,7 @@ class Columns(NamedTuple):
 
     def constant(self, single: bool) -> Array:
         """Which columns vary by no more than the rounding of their values."""
-        return self._deviations() <= _CONSTANT_SPREAD[single] * np.abs(self.mean)
+        return self._deviations() <= CONSTANT_SPREAD[single] * np.abs(self.mean)
 
     def factor(self, request: Request) -> Array | None:
         """The scaling to solve with. Zero takes a constant column's rounding out."""

@@ -69,19 +69,8 @@ def _solve_tall(
     raise NotFinite
 
 
-def _column_stats(backend: Backend, X: Matrix, weights: Array | None) -> ColumnStats:
-    stats = ColumnStats.of(backend, X, weights)
-    if scipy.sparse.issparse(X) and stats.is_finite():
-        # Sparse sums start from zero, so the mean's error would pass for a level column's spread.
-        level = (stats.lowest < stats.highest) & (stats.std < 1e-6 * np.abs(stats.mean))
-        if level.any():
-            exact = ColumnStats.of(backend, X[:, level].toarray(), weights)
-            stats.mean[level], stats.squares[level] = exact.mean, exact.squares
-    return stats
-
-
 def _describe(backend: Backend, X: Matrix, weights: Array | None, request: Request) -> Columns:
-    stats = _column_stats(backend, X, weights)
+    stats = ColumnStats.of(backend, X, weights)
     underflow = (stats.squares == 0) & (stats.lowest < stats.highest)
     if not stats.is_finite() or underflow.any():
         raise NotFinite

@@ -1,0 +1,60 @@
+"""Evidence that the rows of a table are pictures."""
+
+import numpy as np
+
+from .._backends.spec import Array
+from .._columns import ColumnStats
+
+_SHORTEST_SIDE = 4
+_NEIGHBOURLINESS = 0.12  # 8 × 8 digits have twice this, and tables none
+
+
+def lies_on_a_grid(sample: Array) -> bool:
+    """Whether, folded at some width, an entry resembles its neighbours both across and down.
+
+    They are compared with an entry half a line away, which is as alike in a survey whose answers
+    all go together, and more alike in a spectrum.
+    """
+    rows, cols = sample.shape
+    sides = np.arange(_SHORTEST_SIDE, cols // _SHORTEST_SIDE + 1)
+    widths = sides[cols % sides == 0]
+    if not len(widths):
+        return False
+    present = np.isfinite(sample)
+    values = np.where(present, sample, 0).astype(np.float64)
+    values = np.where(present, values - values.sum(axis=0) / present.sum(axis=0).clip(min=1), 0)
+    power = np.square(np.abs(np.fft.rfft(values))).sum(axis=0)
+    if not power.any():
+        return False
+    by_lag = np.fft.irfft(power, cols)
+    by_lag /= by_lag[0]
+    near, far = np.minimum(by_lag[1], by_lag[widths]), np.maximum(by_lag[widths // 2], 0)
+    chance = 2 / np.sqrt(rows * cols)
+    return bool((near - far > _NEIGHBOURLINESS * (1 - far) + chance).any())
+
+
+def shares_one_range(stats: ColumnStats) -> bool:
+    """Most columns rest on one bound and span one range; the others are nearly blank."""
+    varying = stats.varies
+    if not varying.any():
+        return False
+    low, high = stats.lowest.min(), stats.highest.max()
+    lowest, highest, mean = stats.lowest[varying], stats.highest[varying], stats.mean[varying]
+    ranges = highest - lowest
+    narrow = ranges < (high - low) / 4
+    blank = np.minimum(mean - low, high - mean) < ranges / 8
+    return bool(
+        np.mean((lowest == low) | (highest == high)) >= 0.5
+        and np.mean(ranges >= 0.75 * (high - low)) >= 0.5
+        and (blank | ~narrow).all()
+    )
+
+
+def looks_like_ink(stats: ColumnStats) -> bool:
+    """Whether pixels have much of the variance that they would have if each lay on a bound.
+
+    Evenly spread values have a third of it.
+    """
+    seen = stats.weight > 0
+    mean, low, high = stats.mean[seen], stats.lowest.min(), stats.highest.max()
+    return bool(np.sum(stats.std**2) > 0.4 * np.sum((mean - low) * (high - mean)))
