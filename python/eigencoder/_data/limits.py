@@ -25,6 +25,13 @@ _NO_TAIL = 5  # interquartile ranges from the median, or nearly 7σ of a normal 
 _FAR = 30  # times as far as such a column reaches
 
 
+def scattered(sample: Array, count: int) -> Array:
+    """At most ``count`` rows, in steps of the golden ratio, which no period in the data matches."""
+    if len(sample) <= count:
+        return sample
+    return sample[(np.arange(count) * (5**0.5 - 1) / 2 % 1 * len(sample)).astype(np.intp)]
+
+
 def _lower_median(ascending: Array, first: Array | int, count: Array) -> Array:
     places = np.minimum(first + np.maximum(count - 1, 0) // 2, ascending.shape[1] - 1)
     return ascending[np.arange(len(ascending)), places]
@@ -70,10 +77,9 @@ def _limits_from_tails(
         # The extreme of many rows may lie farther out and do no more harm.
         allowed[:, 0] += np.log(max(rows / len(sample), 1)) / 2
         wild = gaps > allowed
-        for column, gap in np.argwhere(wild) if vouch else ():
-            middle = np.exp(edges[column, gap] + gaps[column, gap] / 2)
-            assert vouch is not None
-            wild[column, gap] = not vouch(column, side, centre[column] + side * middle)
+        for column, gap in np.argwhere(wild):
+            middle = centre[column] + side * np.exp(edges[column, gap] + gaps[column, gap] / 2)
+            wild[column, gap] = not (vouch and vouch(column, side, middle))
         # The wider the gap, the surer the verdict, and the nearer the limit comes to the tail.
         reach = np.where(
             wild, edges + np.maximum(2 * allowed - gaps, lengths.clip(min=_MARGIN)), np.inf
@@ -93,7 +99,7 @@ def find_limits(
 ) -> Array:
     """Each column's lower and upper limit, from a sample of ``rows`` rows and their range."""
     # Most columns have no tail to speak of, which a few rows' quartiles show. Gaps sort last.
-    glance = np.sort(sample[:: max(1, len(sample) // _GLANCE_ROWS)], axis=0)
+    glance = np.sort(scattered(sample, _GLANCE_ROWS), axis=0)
     first, centre, third = glance[np.arange(1, 4) * len(glance) // 4].astype(np.float64)
     with np.errstate(invalid="ignore"):
         reach = np.maximum(highest - centre, centre - lowest)

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._backends.spec import Array
 from .._columns import ColumnStats
-from .limits import Vouch, find_limits
+from .limits import Vouch, find_limits, scattered
 from .pictures import lies_on_a_grid, shares_one_range
 
 _GLANCE_ENTRIES = 2**13
@@ -45,7 +45,7 @@ class Survey(NamedTuple):
     def of(cls, table: Readings, scale: str | None, vouch: Vouch | None = None) -> "Survey":
         stats, sample = table.stats, table.sample
         if scale != "feature":
-            glance = sample[:: max(1, min(len(sample) // 16, sample.size // _GLANCE_ENTRIES))]
+            glance = scattered(sample, max(16, _GLANCE_ENTRIES // sample.shape[1]))
             limits = _shared_limits(glance, stats, table.rows)
             if lies_on_a_grid(glance.clip(*limits)):
                 limited = table.within(limits)

@@ -82,7 +82,7 @@ def linear_winner(
         return None
     if settings.noise is None and not kept.has_targets and not network.layers[-1].transposed:
         # Errors are reported in the data's units, so those count as far as that costs nothing here.
-        for units in (1, 0.5):
+        for units in (1, 2 / 3, 1 / 3):
             weighted = _linear(network, kept, settings, units)
             if clearly_beats(weighted, linear, judges, settings, -_NEGLIGIBLE):
                 return _linear(network, final, settings, units)
