@@ -78,3 +78,15 @@ def test_moving_the_scale_leaves_the_answers(cls, backend):
     model.partial_fit(1.5 * X - 20, y if cls is ec.DeepClassifier else 2 * y + 1)
     assert np.abs(model._space_.scaling.shift - shift).min() > 3
     assert_allclose(answer(X), before, atol=1e-4)
+
+
+def test_a_stream_goes_on_from_a_default_fit(X):
+    y = X[:, :3] @ [1, 2, -1]
+    model = ec.DeepRegressor(random_state=0).fit(X[:300], y[:300])
+    assert streamed(model, X, y, 500).score(X[-200:], y[-200:]) > 0.995
+
+
+def test_a_wild_target_in_the_first_batch_does_not_open_the_way_for_more(X):
+    y = X[:, 0] + X[:, 1]
+    y[7:-200:100] = 1e9
+    assert latest_score(X, y, 100) > 0.9

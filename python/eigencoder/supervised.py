@@ -13,7 +13,7 @@ from ._backends.spec import Affine, Array, Matrix, Settings
 from ._base import Shapes, column_shapes, row_wise, transaction
 from ._data.scaling import choose_space
 from ._data.survey import Survey
-from ._data.targets import Labelled, survey_targets
+from ._data.targets import Labelled, is_tame, survey_targets
 from ._labels import distinct_labels
 from ._network.dataset import Dataset, Source
 from ._network.self_training import SelfTraining
@@ -226,8 +226,7 @@ class DeepRegressor(RegressorMixin, SupervisedNetwork):
     def _tame(self, targets: Array) -> Array:
         if self._target_survey_ is None:
             return super()._tame(targets)
-        lowest, highest = self._target_survey_.limits
-        return ((targets >= lowest) & (targets <= highest)).all(axis=1)
+        return is_tame(targets, self._target_survey_)
 
     def _encode_targets(self, y: Array) -> Array:
         y = check_array(y, ensure_2d=False, dtype=(np.float64, np.float32), input_name="y")

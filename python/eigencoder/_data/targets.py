@@ -15,6 +15,7 @@ _SAMPLE_ENTRIES = 2**20
 _MOST_FAR_ROWS = 64
 # A network bends far to reach a wild target, while little is lost if a real one is left out.
 _TOLERANCE = 0.6
+_PAST_THE_EDGE = 1.3  # more than an ordinary new record, and less than a clamped target
 
 
 class Labelled(NamedTuple):
@@ -22,6 +23,12 @@ class Labelled(NamedTuple):
     weights: Array | None
     inputs: Callable[[Array], Array]  # of the rows with these ascending numbers
     cols: int
+
+
+def is_tame(targets: Array, survey: Survey) -> Array:
+    """Which rows are fit to learn from. If most have a wild target, all count, clamped."""
+    tame = ((targets >= survey.limits[0]) & (targets <= survey.limits[1])).all(axis=1)
+    return tame | (tame.mean() <= 0.5)
 
 
 def survey_targets(
@@ -46,12 +53,21 @@ def survey_targets(
         far = some(counted[side * targets[counted, column] > side * threshold], _MOST_FAR_ROWS)
         if earlier and len(far):
             # A batch may hold one such row at most, but the model can come to expect them.
-            edge = (earlier.stats.highest if side > 0 else earlier.stats.lowest)[column]
-            if (side * predict(inputs(far))[:, column] > side * edge).all():
+            seen = earlier.stats
+            edge = (seen.highest if side > 0 else seen.lowest)[column] - seen.mean[column]
+            expected = predict(inputs(far))[:, column] - seen.mean[column]
+            if (side * expected > side * _PAST_THE_EDGE * edge).all():
                 return True
         chosen = np.union1d(far, some(counted, sample_size(cols)))
         return Witness(targets[chosen], inputs(chosen))(column, side, threshold)
 
     sample = targets[some(counted, max(64, _SAMPLE_ENTRIES // targets.shape[1]))]
     table = Readings(stats, sample, len(counted), measure, _TOLERANCE)
-    return earlier.extended(table, vouch) if earlier else Survey.of(table, "feature", vouch)
+    if earlier:
+        return earlier.extended(table, vouch)
+    survey = Survey.of(table, "feature", vouch)
+    if not stats.exceeds(survey.limits).any():
+        return survey
+    # A clamped target would still widen the scale, and the range that a stream goes on from.
+    tame = is_tame(targets, survey) * (1.0 if weights is None else weights)
+    return survey._replace(stats=ColumnStats.of(backend, targets, tame, survey.limits))

@@ -172,15 +172,15 @@ class NetworkEstimator(NetworkParameters):
             bfloat16=self.precision == "bfloat16",
         )
 
-    def _dropout_rates(self, rows: int) -> list[float]:
+    def _dropout_rates(self, rows: int, stream: bool) -> list[float]:
         """On each layer's input."""
         first, rest = (
             0.0 if rate == "auto" else float(rate) for rate in (self.input_dropout, self.dropout)
         )
         return [first] + [rest] * (len(self._layers_) - 1)
 
-    def _training_network(self, rows: int) -> Network:
-        rates = zip(self._layers_, self._dropout_rates(rows), strict=True)
+    def _training_network(self, rows: int, stream: bool = False) -> Network:
+        rates = zip(self._layers_, self._dropout_rates(rows, stream), strict=True)
         return self._network(tuple(layer._replace(dropout=rate) for layer, rate in rates))
 
     def _pretrain_layer(
@@ -283,7 +283,7 @@ class NetworkEstimator(NetworkParameters):
             self.coefs_, self.intercepts_, _ = follow_scaling(
                 self._network(), *change, self._survey_.runs_away, data, self._settings(data)
             )
-        network, settings = self._training_network(data.rows), self._settings(data)
+        network, settings = self._training_network(data.rows, stream=True), self._settings(data)
         schedule = Schedule(1, self._rate(len(self.intercepts_[-1]), constant=True), cosine=False)
         session = data.session(network, settings, self._state_)
         self._record(*train(data, session, network, settings, schedule, None, "train", False))

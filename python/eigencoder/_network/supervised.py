@@ -96,14 +96,14 @@ class SupervisedNetwork(NetworkEstimator):
     def _labelled_source(
         self, X: Matrix, y: Any, weights: Array | None, purpose: str, classes: Any = None
     ) -> Source:
-        """For "fit", a "first batch", a "later batch" or "validation".
+        """For the "first rows" that a model sees, a "later batch" or "validation".
 
         Unlabelled rows get weight zero.
         """
         y = self._as_targets(y, X.shape[0])
         rows, labels = labelled_rows(y, self.unlabeled_label)
         own = None if weights is None else weights[rows]
-        if purpose in ("fit", "first batch"):
+        if first := purpose == "first rows":
             self._learn_targets(labels, own, classes)
         known = self._encode_targets(labels)
         if purpose != "validation":
@@ -111,8 +111,8 @@ class SupervisedNetwork(NetworkEstimator):
             self._survey_targets(
                 Labelled(known, own, lambda i: take_rows(X, numbers[i]), X.shape[1])
             )
-        # A stream keeps such rows, clamped: later ones may show that they were real.
-        if purpose == "fit" and not (tame := self._tame(known)).all():
+        # A later batch keeps such rows, clamped: more of them may show that they were real.
+        if first and not (tame := self._tame(known)).all():
             own = tame * (1.0 if own is None else own)
         own = self._target_weights(known, own)
         if isinstance(rows, slice):
@@ -185,11 +185,13 @@ class SupervisedNetwork(NetworkEstimator):
         table = noise_table("gaussian", self.input_noise, space, relative=False)
         return settings._replace(noise="gaussian", noise_table=table)
 
-    def _dropout_rates(self, rows: int) -> list[float]:
+    def _dropout_rates(self, rows: int, stream: bool) -> list[float]:
         pixels = self._space_.pixels
         first, rest = (0.15, 0.2) if pixels and rows >= _MANY_IMAGES else (0.2 * pixels, 0.3)
         # A picture keeps its class when it loses pixels, but not its measurements.
         first *= self._classifies()
+        # A stream's rows are new, and after a fit a few units may carry the whole linear model.
+        rest *= not stream or (pixels and self._classifies())
         # A narrow layer has no units to spare.
         rest *= min(1.0, min(self._widths()[1:]) / 128)
         first = first if self.input_dropout == "auto" else float(self.input_dropout)
@@ -254,7 +256,7 @@ class SupervisedNetwork(NetworkEstimator):
         """
         X = self._begin(X)
         weights = as_weights(sample_weight, X.shape[0])
-        labelled = self._labelled_source(X, y, weights, "fit")
+        labelled = self._labelled_source(X, y, weights, "first rows")
         labelled, everything, survey = self._everything(X, labelled, weights, X_unlabeled)
         validation = None
         if (X_val is None) != (y_val is None):
@@ -323,7 +325,7 @@ class SupervisedNetwork(NetworkEstimator):
         before = None if first else self._scalings()
         weights = as_weights(sample_weight, X.shape[0])
         data = self._labelled_source(
-            X, y, weights, "first batch" if first else "later batch", classes
+            X, y, weights, "first rows" if first else "later batch", classes
         )
         if first:
             data, everything, survey = self._everything(X, data, weights, None)
