@@ -87,6 +87,7 @@ bool cholesky(const DenseView& matrix, const Output& factor, Resources resources
     const Index rest = size - panel.end;
     Part corner = lower.block(panel.begin, panel.begin, panel.size(), panel.size());
     if (Eigen::LLT<Part>(corner).info() != Eigen::Success) return false;
+    if (rest == 0) break;  // Eigen's solver does not take an empty block
     Part below = lower.block(panel.end, panel.begin, rest, panel.size());
     corner.transpose().triangularView<Eigen::Upper>().solveInPlace<Eigen::OnTheRight>(below);
     lower.bottomRightCorner(rest, rest).selfadjointView<Eigen::Lower>().rankUpdate(below, -1);
