@@ -29,11 +29,11 @@ from .._parameters import (
     draw_seed,
     per_item,
 )
-from .dataset import Dataset, Session, Source, TrainingState, readings, scaled_values
+from .dataset import Dataset, Session, Source, TrainingState, filled_values, readings
 from .initial import output_bias, random_weights, start_from_pca
 from .noise import noise_table
 from .parameters import NetworkParameters
-from .rescaling import follow_scaling
+from .rescaling import Scalings, follow_scaling
 from .training import Schedule, penalty, train
 
 _SAMPLE_ENTRIES = 2**20
@@ -93,8 +93,7 @@ class NetworkEstimator(NetworkParameters):
         if self._survey_ is not None and self.scale is not None:
             self._adopt(self._survey_.extended(batch, vouch))
 
-    def _scalings(self) -> tuple[Affine, Affine]:
-        """Of the inputs and of the outputs."""
+    def _scalings(self) -> Scalings:
         return self._space_.scaling, self._space_.scaling
 
     def _adopt(self, survey: Survey) -> None:
@@ -146,8 +145,7 @@ class NetworkEstimator(NetworkParameters):
     def _sample_values(self, data: Source, most_rows: int) -> Array:
         """Scaled rows, with zeros in the gaps."""
         rows = min(most_rows, max(64, _SAMPLE_ENTRIES // self.n_features_in_))
-        values = scaled_values(data.sample(rows, self._seed_).examples.inputs)
-        return np.nan_to_num(values.astype(np.float32), copy=False)
+        return filled_values(data.sample(rows, self._seed_).examples.inputs)
 
     def _start_from_pca(self, data: Source, network: Network, decodes: bool) -> None:
         if data.rows > 1:
@@ -273,15 +271,15 @@ class NetworkEstimator(NetworkParameters):
         self.validation_curve_ = self.validation_curve_ + validation_losses
         self.n_iter_ += len(losses)
 
-    def _one_pass(self, data: Source, before: tuple[Affine, Affine] | None) -> None:
+    def _one_pass(self, data: Source, before: Scalings | None) -> None:
         """``before`` holds the scalings of the batch before, if there was one."""
         if not isinstance(data, Dataset):
             raise TypeError("partial_fit takes batches in memory. Pass a Dask array to fit.")
-        data = data.scaled(*self._scalings())
+        after = self._scalings()
+        data = data.scaled(*after)
         if before and self._survey_ and self.scale:
-            change = before, self._scalings()
             self.coefs_, self.intercepts_, _ = follow_scaling(
-                self._network(), *change, self._survey_.runs_away, data, self._settings(data)
+                self._network(), before, after, self._survey_.runs_away, data, self._settings(data)
             )
         network, settings = self._training_network(data.rows, stream=True), self._settings(data)
         schedule = Schedule(1, self._rate(len(self.intercepts_[-1]), constant=True), cosine=False)

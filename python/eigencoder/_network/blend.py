@@ -43,12 +43,10 @@ def _ridge(sample: Dataset) -> tuple[Array, Array]:
     cross = backend.transposed_product(Operand(codes), Y)
     inverses = 1 / (squares + _RIDGES[:, None] * (squares.sum() / X.shape[1] or 1))
     leverages = backend.product(Operand(codes**2), inverses.T).T + weights / weights.sum()
-    errors = [
-        np.square((Y - backend.product(Operand(codes), inverse[:, None] * cross)).T / (1 - h)).sum(
-            1
-        )
-        for inverse, h in zip(inverses, leverages.clip(max=1 - 1e-12), strict=True)
-    ]
+    errors = []
+    for inverse, leverage in zip(inverses, leverages.clip(max=1 - 1e-12), strict=True):
+        residuals = Y - backend.product(Operand(codes), inverse[:, None] * cross)
+        errors.append(np.square(residuals.T / (1 - leverage)).sum(axis=1))
     coefficients = backend.transposed_product(
         Operand(axes), inverses[np.argmin(errors, axis=0)].T * cross
     )

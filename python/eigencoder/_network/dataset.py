@@ -84,6 +84,11 @@ def scaled_values(table: Table) -> Array:
     return values if factor is None else values * factor
 
 
+def filled_values(table: Table) -> Array:
+    """The scaled values in float32, with zeros in the gaps."""
+    return np.nan_to_num(scaled_values(table).astype(np.float32), copy=False)
+
+
 class Session(Protocol):
     """A network in training."""
 

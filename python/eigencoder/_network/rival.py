@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from .._backends.spec import Array, Network, Settings, Table
-from .dataset import Dataset, Source, scaled_values
+from .._backends.spec import Array, Network, Settings
+from .dataset import Dataset, Source, filled_values
 from .initial import LinearCode, carry_code, narrowest, principal_code
 from .judging import clearly_beats
 
@@ -26,18 +26,14 @@ def _damage(clean: Array, settings: Settings) -> tuple[Array, Array, Array]:
     return 1 - level, level * middle, level * ((1 - level) * jump + ((salt - pepper) / 2) ** 2)
 
 
-def _values(table: Table) -> Array:
-    return np.nan_to_num(scaled_values(table).astype(np.float32), copy=False)
-
-
 def _wiener_code(sample: Dataset, count: int, tied: bool, settings: Settings) -> LinearCode:
     """PCA in units of the noise, with each code shrunk by the share of it that is noise."""
     inputs, targets, weights = sample.examples
-    clean = _values(targets or inputs)
+    clean = filled_values(targets or inputs)
     if targets is None:
         slope, offset, variance = _damage(clean, settings)
     else:
-        errors = _values(inputs) - clean
+        errors = filled_values(inputs) - clean
         slope, offset, variance = np.ones(inputs.cols), errors.mean(axis=0), errors.var(axis=0)
     noise = np.maximum(variance / slope**2, _LEAST_NOISE * float(variance.max()) or 1e-30)
     # Tied weights write as they read, so they must treat all columns alike.
@@ -65,7 +61,7 @@ def _linear(network: Network, rows: Source, settings: Settings, units: float = 0
     else:
         factor = inputs.scaling.factor
         factor = None if factor is None or not units else (factor.min() / factor) ** units
-        code, _ = principal_code(sample.backend, _values(inputs), count, weights, factor)
+        code, _ = principal_code(sample.backend, filled_values(inputs), count, weights, factor)
     carry_code(network, code, decodes=True, final=True)
     return network
 

@@ -30,6 +30,7 @@ from .blend import blend, fit_linear, tempered, units_for_linear, weigh
 from .dataset import Dataset, Source
 from .judging import can_spare_judges, hold_out, judges_from
 from .noise import noise_table
+from .rescaling import Scalings
 
 _MANY_IMAGES = 20_000  # from here on, heavy dropout leaves a network short of its best fit
 
@@ -121,7 +122,7 @@ class SupervisedNetwork(NetworkEstimator):
         targets[rows], spread[rows] = known, 1 if own is None else own
         return self._source([X], targets, as_weights(spread, len(y)))
 
-    def _scalings(self) -> tuple[Affine, Affine]:
+    def _scalings(self) -> Scalings:
         return self._space_.scaling, self._target_scaling()
 
     def _scaled(self, data: Source) -> Source:
