@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 import eigencoder
-from eigencoder._machine import default_threads
 from eigencoder._native import core
+from eigencoder._native.machine import default_threads
 
 OURS = "eigencoder"
 # Long enough for the threads of OpenBLAS, OpenMP and XLA to stop spinning.

@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from eigencoder._backends import choose_backend
+from eigencoder._linear import krylov
 from eigencoder._native import core
-from eigencoder._spectrum import krylov
 from eigencoder.linalg import eigh
 
 SPECTRA = {

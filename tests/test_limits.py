@@ -4,15 +4,14 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import eigencoder as ec
-from eigencoder import _machine
-from eigencoder._native import core
+from eigencoder._native import core, machine
 from support import run_python, table
 
 UNSET = {f"{library}_NUM_THREADS": "" for library in ("OMP", "OPENBLAS")}
 
 
 def test_threadpool_limits_cap_the_default_only(monkeypatch):
-    monkeypatch.setattr(_machine, "_allowed_threads", lambda: 4)
+    monkeypatch.setattr(machine, "_allowed_threads", lambda: 4)
     seen, scatter = [], core.scatter
     monkeypatch.setattr(core, "scatter", lambda *args: seen.append(args[-1]) or scatter(*args))
 
@@ -26,7 +25,7 @@ def test_threadpool_limits_cap_the_default_only(monkeypatch):
         assert threads_used() == 2
     with threadpool_limits(1, user_api="blas"), threadpool_limits(9, user_api="eigencoder"):
         assert threads_used() == 4
-    monkeypatch.setattr(_machine, "_allowed_threads", lambda: 6)
+    monkeypatch.setattr(machine, "_allowed_threads", lambda: 6)
     assert threads_used() == 6
     listed = [pool for pool in threadpool_info() if pool["user_api"] == "eigencoder"]
     assert [(pool["num_threads"], pool["version"]) for pool in listed] == [(6, ec.__version__)]
@@ -36,7 +35,7 @@ def test_threadpool_limits_hold_before_any_estimator_is_imported():
     code = """
         import eigencoder, threadpoolctl
         with threadpoolctl.threadpool_limits(1):
-            from eigencoder._machine import _allowed_threads, default_threads
+            from eigencoder._native.machine import _allowed_threads, default_threads
             print(default_threads())
         print(default_threads() == _allowed_threads())
         """
@@ -45,8 +44,8 @@ def test_threadpool_limits_hold_before_any_estimator_is_imported():
 
 @pytest.fixture
 def cgroups(tmp_path, monkeypatch):
-    monkeypatch.setattr(_machine, "_MEMBERSHIP", tmp_path / "membership")
-    monkeypatch.setattr(_machine, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(machine, "_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(machine, "_CGROUPS", tmp_path)
 
     def write(files):
         for name, content in files.items():
@@ -73,7 +72,7 @@ def cgroups(tmp_path, monkeypatch):
 )
 def test_a_cgroup_limits_memory(cgroups, files):
     cgroups(files)
-    _machine.require_memory(2**28, "This")
+    machine.require_memory(2**28, "This")
     with pytest.raises(MemoryError, match=r"0\.60 GiB.*cgroup allows 0\.25 GiB"):
         ec.Autoencoder((4000, 4000), epochs=0).fit(table()[0])
 
@@ -81,6 +80,6 @@ def test_a_cgroup_limits_memory(cgroups, files):
 @pytest.mark.parametrize("files", [{}, {"membership": "0::/", "memory.max": "max"}])
 def test_without_a_cgroup_limit_the_machine_sets_it(cgroups, files):
     cgroups(files)
-    _machine.require_memory(2**29, "This")
+    machine.require_memory(2**29, "This")
     with pytest.raises(MemoryError, match="this machine has"):
-        _machine.require_memory(2**60, "This")
+        machine.require_memory(2**60, "This")

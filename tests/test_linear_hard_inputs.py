@@ -13,7 +13,7 @@ from sklearn import decomposition
 
 import eigencoder as ec
 from eigencoder._backends import array, choose_backend
-from eigencoder._spectrum import routes
+from eigencoder._linear import routes
 from eigencoder.linalg import eigh
 from support import run_python
 
@@ -344,7 +344,7 @@ def test_factorizations_in_steps(backend, rng, monkeypatch, shape):
 def test_ctrl_c_stops_the_factorization_of_a_batch(name):
     code = f"""
         import signal, time, numpy as np, eigencoder as ec
-        from eigencoder._spectrum import summary
+        from eigencoder._linear import summary
         def interrupt_soon(*_):
             global due
             due = time.process_time() + 0.5

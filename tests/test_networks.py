@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import eigencoder as ec
-from eigencoder._network.dataset import shuffled_windows
+from eigencoder._training.dataset import shuffled_windows
 from support import NETWORKS, small, table
 
 

@@ -10,7 +10,7 @@ from sklearn.datasets import load_breast_cancer
 from sklearn.exceptions import NotFittedError
 
 import eigencoder as ec
-from eigencoder._spectrum import routes
+from eigencoder._linear import routes
 
 T = np.array([[3, 0], [-3, 0], [0, 1], [0, -1]], float)
 

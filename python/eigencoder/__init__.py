@@ -4,20 +4,20 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 # A broken build or EIGENCODER_ISA fails here, not later, and threadpoolctl learns of the core.
-from . import _machine, _native  # noqa: F401
+from ._native import machine as _machine  # noqa: F401
+from ._version import __version__ as __version__
 
 if TYPE_CHECKING:
     from . import linalg
     from . import plot as plot
     from ._config import show_config
-    from ._files import load
+    from ._loading import load
     from ._onnx import to_onnx
     from .anomaly import AnomalyDetector
     from .autoencoder import Autoencoder, DenoisingAutoencoder
     from .pca import PCA, LinearAutoencoder
     from .supervised import DeepClassifier, DeepRegressor
 
-__version__ = "0.2.0"
 __all__ = [
     "PCA",
     "AnomalyDetector",
@@ -41,7 +41,7 @@ _HOMES = {
     "DenoisingAutoencoder": "autoencoder",
     "LinearAutoencoder": "pca",
     "PCA": "pca",
-    "load": "_files",
+    "load": "_loading",
     "show_config": "_config",
     "to_onnx": "_onnx",
 }

@@ -1,9 +1,9 @@
 """Reports how the library is set up on this machine."""
 
-from . import __version__
 from ._backends.device import Gpu
-from ._machine import default_threads
 from ._native import INSTRUCTION_SET, SUPPORTED, core
+from ._native.machine import default_threads
+from ._version import __version__
 
 
 def _describe_gpu() -> str:

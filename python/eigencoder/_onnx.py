@@ -6,10 +6,11 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from . import __version__
-from ._backends.spec import ACTIVATIONS, LEAKY_SLOPE, NO_BIAS, Affine, Array, Network
-from ._base import Estimator
-from ._subspace import Subspace
+from ._backends.spec import ACTIVATIONS, LEAKY_SLOPE, NO_BIAS, Affine, Network
+from ._estimators.base import Estimator
+from ._estimators.subspace import Subspace
+from ._types import Array
+from ._version import __version__
 from .anomaly import LARGEST_INPUT, AnomalyDetector
 from .autoencoder import Autoencoder
 from .pca import PCA

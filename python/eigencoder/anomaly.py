@@ -13,15 +13,15 @@ from sklearn.base import OutlierMixin, clone
 from sklearn.utils import Tags
 
 from ._backends import beside, namespace_of, to_host
-from ._backends.spec import Affine, Array, Matrix, Table
-from ._base import Estimator, Shapes, column_shapes, row_wise, transaction
-from ._columns import ColumnStats
+from ._backends.spec import Affine, Table
+from ._data.columns import ColumnStats
+from ._data.inputs import float_chunks, frame_like, is_dask, result_type, take_rows
 from ._data.scaling import choose_space
 from ._data.survey import Readings, Survey, sample_size
-from ._groups import find_groups, nearest
-from ._inputs import float_chunks, frame_like, is_dask, result_type, take_rows
-from ._machine import require_memory
-from ._network.dataset import scaled_values
+from ._estimators.base import Estimator, Shapes, column_shapes, row_wise, transaction
+from ._estimators.subspace import Subspace
+from ._models.groups import find_groups, nearest
+from ._native.machine import require_memory
 from ._parameters import (
     AUTO,
     NONE,
@@ -32,7 +32,8 @@ from ._parameters import (
     one_of,
     parameter,
 )
-from ._subspace import Subspace
+from ._training.dataset import scaled_values
+from ._types import Array, Matrix
 from .autoencoder import Autoencoder, DenoisingAutoencoder
 
 __all__ = ["AnomalyDetector"]
@@ -134,7 +135,7 @@ class AnomalyDetector(OutlierMixin, Estimator):
         """Learn what is normal. X may hold some outliers; y is ignored."""
         X = self._first_input(X)
         if is_dask(X):
-            from ._cluster import row_chunks
+            from ._data.chunks import row_chunks
 
             X = row_chunks(float_chunks(X))
         stats = self._column_stats(X)
@@ -205,7 +206,7 @@ class AnomalyDetector(OutlierMixin, Estimator):
     def _column_stats(self, X: Matrix, limits: Array | None = None) -> ColumnStats:
         if not is_dask(X):
             return ColumnStats.of(self._backend(X), X, None, limits)
-        from ._cluster import column_stats
+        from ._data.chunks import column_stats
 
         return column_stats(self, X if limits is None else X.clip(*limits))
 

@@ -8,12 +8,13 @@ import scipy.sparse
 from sklearn.utils import Tags
 
 from ._backends import namespace_of
-from ._backends.spec import NOISES, UNSCALED, Array, Layer, Matrix, Network
-from ._base import Shapes, row_wise, transaction
-from ._inputs import as_weights, result_type
-from ._network.autoencoder import ReconstructingNetwork
-from ._network.noise import noise_table
+from ._backends.spec import NOISES, UNSCALED, Layer, Network
+from ._data.inputs import as_weights, result_type
+from ._estimators.autoencoder import ReconstructingNetwork
+from ._estimators.base import Shapes, row_wise, transaction
+from ._models.noise import noise_table
 from ._parameters import one_of, parameter
+from ._types import Array, Matrix
 
 __all__ = ["Autoencoder", "DenoisingAutoencoder"]
 

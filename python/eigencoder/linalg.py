@@ -7,12 +7,13 @@ import numpy as np
 import scipy.sparse
 
 from ._backends import beside, choose_backend, namespace_of, on_device
-from ._backends.spec import Backend, Matrix
-from ._columns import ColumnStats
-from ._inputs import FLOAT32, as_matrix, require_valid_sparse, result_type
+from ._backends.spec import Backend
+from ._data.columns import ColumnStats
+from ._data.inputs import FLOAT32, as_matrix, require_valid_sparse, result_type
+from ._linear.scatter import Pairs
+from ._linear.symmetric import is_symmetric, mirrored_samples, top_pairs
 from ._parameters import NONE, integer, is_integer
-from ._spectrum.scatter import Pairs
-from ._spectrum.symmetric import is_symmetric, mirrored_samples, top_pairs
+from ._types import Matrix
 
 __all__ = ["eigh"]
 

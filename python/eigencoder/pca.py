@@ -6,12 +6,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ._backends import beside, namespace_of
-from ._backends.spec import DECODE, UNSCALED, Affine, Array, Matrix
-from ._base import Shapes, row_wise
-from ._fitted import is_rounding_of, per_column, until_changed
-from ._inputs import FLOAT32
+from ._backends.spec import DECODE, UNSCALED, Affine
+from ._data.inputs import FLOAT32
+from ._estimators.base import Shapes, row_wise
+from ._estimators.fitted import is_rounding_of, per_column, until_changed
+from ._estimators.subspace import Subspace, as_layer
 from ._parameters import AUTO, FLAG, RANDOM_STATE, integer, number, one_of, parameter
-from ._subspace import Subspace, as_layer
+from ._types import Array, Matrix
 
 __all__ = ["PCA", "LinearAutoencoder"]
 

@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from ._backends import to_host
-from ._backends.spec import Array
-from ._inputs import as_matrix, take_rows
+from ._data.inputs import as_matrix, take_rows
+from ._types import Array
 from .anomaly import AnomalyDetector
 from .pca import PCA
 

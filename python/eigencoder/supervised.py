@@ -9,16 +9,17 @@ from sklearn.utils import Tags, check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from ._backends import beside, namespace_of, to_host
-from ._backends.spec import Affine, Array, Matrix, Settings
-from ._base import Shapes, column_shapes, row_wise, transaction
+from ._backends.spec import Affine, Settings
+from ._data.labels import distinct_labels
 from ._data.scaling import choose_space
 from ._data.survey import Survey
 from ._data.targets import Labelled, is_tame, survey_targets
-from ._labels import distinct_labels
-from ._network.dataset import Dataset, Source
-from ._network.self_training import SelfTraining
-from ._network.supervised import SupervisedNetwork
+from ._estimators.base import Shapes, column_shapes, row_wise, transaction
+from ._estimators.supervised import SupervisedNetwork
 from ._parameters import FLAG, Rule, number, one_of, parameter
+from ._training.dataset import Dataset, Source
+from ._training.self_training import SelfTraining
+from ._types import Array, Matrix
 
 __all__ = ["DeepClassifier", "DeepRegressor"]
 

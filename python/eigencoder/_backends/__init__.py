@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from .._types import Array, Matrix
 from .cpp import CppBackend
-from .spec import Array, Backend, Matrix
+from .spec import Backend
 
 BACKENDS = ("auto", "cpp", "numpy", "cupy")
 _DEFAULT = CppBackend(None)

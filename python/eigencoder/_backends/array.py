@@ -7,21 +7,11 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse
 
+from .._types import Array, Matrix
 from .array_network import ArrayNetwork, ArrayTrainer, Reader, slices
 from .centred_sparse import CentredSparse
 from .device import Host
-from .spec import (
-    Affine,
-    Array,
-    Examples,
-    Matrix,
-    Moments,
-    Network,
-    NetworkFields,
-    Operand,
-    Settings,
-    Table,
-)
+from .spec import Affine, Examples, Moments, Network, NetworkFields, Operand, Settings, Table
 
 # float32 holds a sum of this many products of 8-bit integers exactly.
 _SINGLE_BLOCK_ROWS = 256

@@ -6,20 +6,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from .._types import Array, Matrix
 from .device import Host
 from .formulas import ENERGY_DECAY, EPSILON, formulas_for
-from .spec import (
-    ACTIVATIONS,
-    NO_BIAS,
-    Array,
-    Examples,
-    Layer,
-    Matrix,
-    Moments,
-    Network,
-    Settings,
-    Table,
-)
+from .spec import ACTIVATIONS, NO_BIAS, Examples, Layer, Moments, Network, Settings, Table
 
 
 class Reader:

@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse
 
-from .spec import Array, Backend, Operand
+from .._types import Array
+from .spec import Backend, Operand
 
 
 class CentredSparse:

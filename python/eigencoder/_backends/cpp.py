@@ -5,16 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from .._machine import default_threads
 from .._native import core
+from .._native.machine import default_threads
+from .._types import Array, Matrix
 from .spec import (
     LOSSES,
     NOISES,
     OPTIMIZERS,
     Affine,
-    Array,
     Examples,
-    Matrix,
     Moments,
     Network,
     NetworkFields,

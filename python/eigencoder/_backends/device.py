@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 import scipy.sparse
 
-from .spec import Array, Matrix
+from .._types import Array, Matrix
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -7,7 +7,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from .spec import LEAKY_SLOPE, Matrix
+from .._types import Matrix
+from .spec import LEAKY_SLOPE
 
 ENERGY_DECAY = 0.999
 EPSILON = 1e-8

@@ -5,12 +5,9 @@ one row per row of data live where the data does.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
-from numpy.typing import NDArray
-
-Array: TypeAlias = NDArray[Any]
-Matrix: TypeAlias = Any  # a NumPy or CuPy array, or a SciPy CSR array or matrix
+from .._types import Array, Matrix
 
 # An option's code is its place here, as in cpp/network/spec.hpp and in model files.
 ACTIVATIONS = ("identity", "relu", "leaky_relu", "tanh", "sigmoid", "softmax")

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from .._backends.spec import Array
+from .._types import Array
 
 # Whether the cells of a column beyond a value, on one side (-1 or 1), are real all the same.
 Vouch = Callable[[int, int, float], bool]

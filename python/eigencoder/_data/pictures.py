@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from .._backends.spec import Array
-from .._columns import ColumnStats
+from .._types import Array
+from .columns import ColumnStats
 
 _SHORTEST_SIDE = 4
 _NEIGHBOURLINESS = 0.12  # 8 × 8 digits have twice this, and tables none

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._backends.spec import Affine, Array
-from .._columns import ColumnStats
+from .._backends.spec import Affine
+from .._types import Array
+from .columns import ColumnStats
 from .survey import Survey
 
 

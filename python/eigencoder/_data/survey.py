@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._backends.spec import Array
-from .._columns import ColumnStats
+from .._types import Array
+from .columns import ColumnStats
 from .limits import Vouch, find_limits, scattered
 from .pictures import lies_on_a_grid, shares_one_range
 

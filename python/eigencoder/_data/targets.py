@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._backends.spec import Array, Backend
-from .._columns import ColumnStats
+from .._backends.spec import Backend
+from .._types import Array
+from .columns import ColumnStats
 from .limits import Witness
 from .survey import Readings, Survey, sample_size
 

@@ -1,0 +1,142 @@
+"""Per-column statistics that can be merged between parts of a data set."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+import scipy.sparse
+
+from .._backends.spec import Affine, Backend, Table
+from .._types import Array, Matrix
+from .inputs import FLOAT32, take_rows
+
+_SAMPLE_ROWS = 64
+# Four times epsilon, for float32 and for other input. A standard deviation this small beside the
+# mean is rounding.
+CONSTANT_SPREAD = {True: 4 * 2.0**-23, False: 4 * 2.0**-52}
+
+
+def spread_sample(X: Matrix, weights: Array | None) -> Array:
+    """A few rows that count, from all over X."""
+    count = max(2, min(_SAMPLE_ROWS, 2**18 // X.shape[1]))
+    if weights is None:
+        return take_rows(X, slice(None, None, -(-X.shape[0] // count)))
+    counted = np.flatnonzero(weights) if weights.any() else np.zeros(1, np.intp)
+    return take_rows(X, counted[:: -(-len(counted) // count)])
+
+
+class ColumnStats(NamedTuple):
+    weight: Array  # of the entries that are not NaN
+    mean: Array
+    squares: Array  # weighted sum of squared deviations from the mean
+    lowest: Array
+    highest: Array
+    gaps: Array
+    single: bool  # some of the entries were float32
+
+    @classmethod
+    def of(
+        cls, backend: Backend, X: Matrix, weights: Array | None = None, limits: Array | None = None
+    ) -> "ColumnStats":
+        """With ``limits``, of the finite entries clamped between them."""
+        rows, cols = X.shape
+        if scipy.sparse.issparse(X):
+            return cls._of_sparse(X, np.ones(rows) if weights is None else weights, limits)
+        # Sums are taken about a value from the data, so that an offset cancels nothing.
+        sample = spread_sample(X, weights).astype(np.float64)
+        origin = sample[np.isfinite(sample).argmax(axis=0), np.arange(cols)]
+        origin[~np.isfinite(origin)] = 0
+        table = Table([X])
+        if limits is not None:
+            table = Table([X], Affine(np.zeros(cols), np.ones(cols), limits))
+            origin = origin.clip(*limits)
+        weight, total, squares, lowest, highest, gaps = backend.column_sums(table, weights, origin)
+        with np.errstate(all="ignore"):
+            offset = np.where(weight > 0, total / weight, 0)
+            squares = np.maximum(squares - total * offset, 0)
+        return cls(weight, origin + offset, squares, lowest, highest, gaps, X.dtype == FLOAT32)
+
+    @classmethod
+    def _of_sparse(cls, X: Matrix, weights: Array, limits: Array | None) -> "ColumnStats":
+        """The stored entries' statistics, merged with those of the zeros."""
+        cols = X.shape[1]
+        column, value = X.indices.astype(np.intp), X.data.astype(np.float64, copy=False)
+        zero = nothing = np.zeros(cols)
+        if limits is not None:
+            value, zero = value.clip(*limits[:, column]), zero.clip(*limits)
+        share = np.repeat(weights, np.diff(X.indptr))
+        has_zeros = np.bincount(column[share > 0], minlength=cols) < np.count_nonzero(weights)
+        zeros = np.where(has_zeros, weights.sum() - np.bincount(column, share, cols), 0)
+        missing = np.isnan(value)
+        gaps = np.bincount(column[missing], minlength=cols)
+        counted = ~missing & (share > 0)
+        if not counted.all():
+            column, value, share = column[counted], value[counted], share[counted]
+        lowest, highest = np.where(has_zeros, zero, np.inf), np.where(has_zeros, zero, -np.inf)
+        np.minimum.at(lowest, column, value)
+        np.maximum.at(highest, column, value)
+        weight = np.bincount(column, share, cols)
+        with np.errstate(all="ignore"):
+            origin = np.where(np.isfinite(lowest), np.clip(0, lowest, highest), 0)
+            total = np.bincount(column, share * (value - origin[column]), cols)
+            mean = np.where(weight > 0, origin + total / weight, 0)
+            squares = np.bincount(column, share * (value - mean[column]) ** 2, cols)
+        stored = cls(weight, mean, squares, lowest, highest, gaps, X.dtype == FLOAT32)
+        return stored.merge(stored._replace(weight=zeros, mean=zero, squares=nothing, gaps=nothing))
+
+    def merge(self, other: "ColumnStats") -> "ColumnStats":
+        weight = self.weight + other.weight
+        with np.errstate(all="ignore"):
+            share = np.where(weight > 0, other.weight / weight, 0)
+            step = other.mean - self.mean
+            return ColumnStats(
+                weight,
+                self.mean + share * step,
+                self.squares + other.squares + step * step * share * self.weight,
+                np.minimum(self.lowest, other.lowest),
+                np.maximum(self.highest, other.highest),
+                self.gaps + other.gaps,
+                self.single or other.single,
+            )
+
+    def is_finite(self, gaps_allowed: bool = False) -> bool:
+        return bool(np.isfinite(self.squares).all() and (gaps_allowed or not self.gaps.any()))
+
+    def require_finite(self, name: str, columns: Sequence[str] | None, gaps_allowed: bool) -> None:
+        if not self.is_finite(gaps_allowed):
+            self.refuse(name, columns, gaps_allowed)
+
+    def refuse(self, name: str, columns: Sequence[str] | None, gaps_allowed: bool) -> NoReturn:
+        """Says why a pass over these rows did not come out finite."""
+
+        def describe(column: int) -> str:
+            return f"column {column}" if columns is None else f"column {columns[column]!r}"
+
+        if not gaps_allowed and self.gaps.any():
+            raise ValueError(
+                f"Input {name} contains NaN in {describe(int(np.argmax(self.gaps > 0)))}. Fill or "
+                "drop the gaps; autoencoders and AnomalyDetector can also take missing='ignore'."
+            )
+        sizes = np.where(self.lowest <= self.highest, np.maximum(-self.lowest, self.highest), 0)
+        column = int(sizes.argmax())
+        if np.isinf(sizes[column]):
+            raise ValueError(f"Input {name} contains infinity in {describe(column)}.")
+        raise ValueError(
+            f"Input {name} causes overflow or underflow: its largest value, in {describe(column)}, "
+            f"is {sizes[column]:.3g}. Rescale the data, or compute in float64."
+        )
+
+    def exceeds(self, limits: Array) -> Array:
+        """Two rows: whether each column goes below its lower limit, and above its upper one."""
+        return np.stack([self.lowest < limits[0], self.highest > limits[1]])
+
+    @property
+    def varies(self) -> Array:
+        """By more than rounding."""
+        return (self.lowest < self.highest) & (
+            self.std > CONSTANT_SPREAD[self.single] * np.abs(self.mean)
+        )
+
+    @property
+    def std(self) -> Array:
+        return np.sqrt(self.squares / np.where(self.weight > 0, self.weight, 1))

@@ -1,0 +1,1 @@
+"""What the public estimators share: parameters, input checks, fitted state."""

@@ -1,0 +1,1 @@
+"""From parameters and data to a recipe, and from a recipe to a trained network."""

@@ -1,0 +1,178 @@
+"""Mixes a supervised network with a linear model, in the share that held-out rows speak for.
+
+A network fits noise that a linear model cannot, so where the signal is nearly linear it loses. The
+mix is again a plain network: a few units of each layer carry the linear model to the output.
+"""
+
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import log_softmax, softmax
+
+from .._backends.spec import ACTIVATIONS, UNSCALED, Affine, Layer, Network, Operand, Settings
+from .._linear import routes
+from .._linear.problem import Request
+from .._training.dataset import Dataset, Source, scaled_values
+from .._training.loop import Schedule
+from .._types import Array
+from .initial import HEADROOM, carrier
+
+_SHARES = np.linspace(0, 1, 21)
+_RIDGES = np.logspace(-7, 2, 28)  # times the columns' mean sum of squares
+_SAMPLE_ENTRIES = 2**22
+_LOGISTIC_STEPS, _LOGISTIC_BATCH, _LOGISTIC_RATE = 600, 256, 0.1
+
+
+class Linear(NamedTuple):
+    weights: Array
+    bias: Array
+    reach: float  # the largest size of an output in the sample, less its bias
+
+
+def _ridge(sample: Dataset) -> tuple[Array, Array]:
+    """With each target's penalty chosen by its leave-one-out error."""
+    (inputs, targets, weights), backend = sample.examples, sample.backend
+    assert targets is not None
+    X, Y = scaled_values(inputs), scaled_values(targets)
+    weights = np.ones(len(X)) if weights is None else weights
+    request = Request(min(X.shape), True, False, False)
+    columns, (squares, axes), _ = routes.solve(backend, X, weights, request)[0]
+    codes = backend.product(Operand(X, Affine(columns.mean), weights), axes.T)
+    centre = np.average(Y, axis=0, weights=weights)
+    Y = (Y - centre) * np.sqrt(weights)[:, None]
+    cross = backend.transposed_product(Operand(codes), Y)
+    inverses = 1 / (squares + _RIDGES[:, None] * (squares.sum() / X.shape[1] or 1))
+    leverages = backend.product(Operand(codes**2), inverses.T).T + weights / weights.sum()
+    errors = []
+    for inverse, leverage in zip(inverses, leverages.clip(max=1 - 1e-12), strict=True):
+        residuals = Y - backend.product(Operand(codes), inverse[:, None] * cross)
+        errors.append(np.square(residuals.T / (1 - leverage)).sum(axis=1))
+    coefficients = backend.transposed_product(
+        Operand(axes), inverses[np.argmin(errors, axis=0)].T * cross
+    )
+    return coefficients, centre - np.einsum("d,dt->t", columns.mean, coefficients)
+
+
+def _logistic(sample: Dataset, classes: int, settings: Settings) -> tuple[Array, Array]:
+    """With a standard normal prior on each class's weights, or on the one vector of two classes."""
+    layer = Layer(0, 0, activation=ACTIVATIONS.index("softmax"))
+    cols = sample.examples.inputs.cols
+    network = Network([np.zeros((cols, classes))], [np.zeros(classes)], (layer,))
+    batch = min(sample.rows, _LOGISTIC_BATCH)
+    session = sample.session(
+        network,
+        Settings(
+            settings.single,
+            batch,
+            settings.loss,
+            weight_decay=1 / sample.rows / (1 + (classes > 2)),
+        ),
+    )
+    rng, count = np.random.default_rng(settings.seed), _LOGISTIC_STEPS * batch
+    order = np.concatenate([rng.permutation(sample.rows) for _ in range(count // sample.rows + 1)])
+    rates = Schedule(1, _LOGISTIC_RATE, cosine=True).rates(_LOGISTIC_STEPS)
+    session.run_rows(order[:count], rates, lambda _: None)
+    coefs, intercepts, _ = session.network()
+    return coefs[0].astype(np.float64), intercepts[0]
+
+
+def fit_linear(data: Source, network: Network, settings: Settings) -> Linear:
+    """For the same inputs, targets and loss as the network."""
+    size = max(256, min(20_000, _SAMPLE_ENTRIES // len(network.coefs[0])))
+    sample = data.sample(size, settings.seed)
+    if settings.loss == "squared_error":
+        weights, bias = _ridge(sample)
+    else:
+        weights, bias = _logistic(sample, len(network.intercepts[-1]), settings)
+    outputs = np.einsum("nd,dk->nk", scaled_values(sample.examples.inputs), weights)
+    return Linear(weights, bias, float(np.abs(outputs).max()))
+
+
+def units_for_linear(outputs: int, classifies: bool) -> int:
+    """In each layer. One class's logit can be taken as zero."""
+    return 2 * (outputs - classifies)
+
+
+def blend(network: Network, linear: Linear, shares: tuple[float, float]) -> Network:
+    """Widens each hidden layer, for an output that adds up the two models' in these shares."""
+    reading, writing = linear.weights, np.eye(len(linear.bias))
+    classifies = ACTIVATIONS[network.layers[-1].activation] == "softmax"
+    if classifies:
+        reading, writing = reading[:, 1:] - reading[:, :1], writing[1:]
+    extra = units_for_linear(len(linear.bias), classifies)
+    reach = np.full(len(writing), HEADROOM * linear.reach)
+    level = np.zeros(len(reading))
+    coefs, intercepts = [], []
+    for layer in network.layers:
+        own = np.zeros((len(reading), network.coefs[layer.weights].shape[1]))
+        own[: len(network.coefs[layer.weights])] = network.coefs[layer.weights]
+        bias = network.intercepts[layer.bias]
+        if layer is network.layers[-1]:
+            through = reading @ writing
+            coefs.append(shares[0] * own + shares[1] * through)
+            intercepts.append(shares[0] * bias + shares[1] * (linear.bias - level @ through))
+            break
+        spread, offset, carried, gather = carrier(ACTIVATIONS[layer.activation], reach, extra)
+        spare = extra - len(offset)
+        through = np.pad(reading @ spread, ((0, 0), (0, spare)))
+        coefs.append(np.hstack([own, through]))
+        intercepts.append(np.concatenate([bias, np.pad(offset, (0, spare)) - level @ through]))
+        level = np.pad(carried, (len(bias), spare))
+        reading = np.pad(gather, ((len(bias), spare), (0, 0)))
+    dtype = network.coefs[0].dtype
+    return network.with_parameters([a.astype(dtype) for a in coefs + intercepts])
+
+
+def _last_sums(network: Network, sample: Dataset, single: bool) -> Array:
+    """The output before its activation."""
+    raw = network._replace(layers=(*network.layers[:-1], network.layers[-1]._replace(activation=0)))
+    (X,), scaling = sample.examples.inputs
+    return np.asarray(sample.backend.predict(raw, X, scaling, single, False, UNSCALED, False))
+
+
+def tempered(network: Network, reference: Network, sample: Dataset, single: bool) -> Network:
+    """A classifier with the same labels, and no more confidence in them than ``reference`` gives.
+
+    A network that learns from its own guesses grows sure of the wrong ones too.
+    """
+    logits = _last_sums(network, sample, single)
+    beliefs = softmax(_last_sums(reference, sample, single), axis=1)
+    factor = float(
+        max(_SHARES[1:], key=lambda f: (beliefs * log_softmax(f * logits, axis=1)).sum())
+    )
+    coefs, intercepts, layers = network
+    return Network(
+        [*coefs[:-1], coefs[-1] * factor], [*intercepts[:-1], intercepts[-1] * factor], layers
+    )
+
+
+def weigh(
+    network: Network, linear: Linear, judges: Dataset, settings: Settings
+) -> tuple[float, float]:
+    """The mean weights of the network and the linear model, given the rows of ``judges``.
+
+    Few or undecided rows leave both near a half. A regressor's add up to one; a classifier's need
+    not, which tempers a network that is too sure of itself.
+    """
+    inputs, targets, weights = judges.examples
+    assert targets is not None
+    X, Y = scaled_values(inputs), scaled_values(targets)
+    both = np.stack(
+        [
+            _last_sums(network, judges, settings.single),
+            np.einsum("nd,dk->nk", X, linear.weights) + linear.bias,
+        ]
+    )
+    if settings.loss == "squared_error":
+        pairs = np.column_stack([_SHARES, 1 - _SHARES])
+        errors = np.square(np.einsum("pm,mnk->pnk", pairs, both) - Y).sum(axis=2)
+        losses = np.log(np.average(errors, axis=1, weights=weights) + 1e-300) / 2
+    else:
+        pairs = np.array(list(product(_SHARES[::2], repeat=2)))
+        logs = log_softmax(np.einsum("pm,mnk->pnk", pairs, both), axis=2)
+        losses = -np.average(
+            logs[:, np.arange(len(X)), Y[:, 0].astype(np.intp)], axis=1, weights=weights
+        )
+    first, second = np.average(pairs, axis=0, weights=softmax(-len(X) * losses))
+    return float(first), float(second)

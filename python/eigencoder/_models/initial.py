@@ -1,0 +1,126 @@
+"""Starting weights."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._backends.spec import ACTIVATIONS, LEAKY_SLOPE, Affine, Backend, Layer, Network, Operand
+from .._linear import routes
+from .._linear.problem import Request
+from .._types import Array
+
+HEADROOM = 8  # for new rows, beyond the range of a sample
+_RECTIFIERS = ("relu", "leaky_relu")
+
+
+def random_weights(
+    fan_in: int, fan_out: int, activation: str, single: bool, rng: np.random.Generator
+) -> Array:
+    """Uniform, with Glorot's variance times the activation's gain."""
+    gain = 2.0 if activation in _RECTIFIERS else 4.0 if activation == "sigmoid" else 1.0
+    # Drawn in one precision, so that both start from the same point.
+    weights = rng.random((fan_in, fan_out), dtype=np.float32)
+    weights -= 0.5
+    weights *= 2 * (6 * gain / (fan_in + fan_out)) ** 0.5
+    return weights if single else weights.astype(np.float64)
+
+
+def output_bias(activation: str, mean: Array) -> Array:
+    """Starts an output at its target's mean."""
+    if activation != "sigmoid":
+        return mean
+    inside = np.clip(mean, 0.01, 0.99)
+    return np.log(inside / (1 - inside))
+
+
+class LinearCode(NamedTuple):
+    """Rows become codes (x - level) @ reading, and codes become rows z @ writing + mean."""
+
+    level: Array
+    reading: Array
+    writing: Array
+    mean: Array
+    reach: Array  # each code's largest size in the sample
+
+
+def principal_code(
+    backend: Backend,
+    sample: Array,
+    count: int,
+    weights: Array | None = None,
+    factor: Array | None = None,
+) -> tuple[LinearCode, Array]:
+    """PCA of the columns times ``factor``, and the codes' variances."""
+    scaled = sample if factor is None else sample * factor.astype(sample.dtype)
+    request = Request(min(count, *sample.shape), True, False, True)
+    spectrum, _ = routes.solve(backend, scaled, weights, request)
+    mean, axes = spectrum.columns.mean, spectrum.pairs.vectors
+    reach = np.abs(backend.product(Operand(scaled, Affine(mean)), axes.T)).max(axis=0)
+    factor = np.ones(len(mean)) if factor is None else factor
+    code = LinearCode(mean / factor, (axes * factor).T, axes / factor, mean / factor, reach)
+    return code, spectrum.pairs.values / spectrum.columns.weight
+
+
+def narrowest(network: Network, layers: tuple[Layer, ...]) -> int:
+    return min(network.weights_of(layer).shape[1] for layer in layers)
+
+
+def carrier(activation: str, reach: Array, room: int) -> tuple[Array, Array, Array, Array]:
+    """How a layer's first units pass on a signal s within ``reach`` of zero.
+
+    They use pairs if ``room`` units allow it. Given s @ spread + bias, they put out a y for which
+    s is close to (y - level) @ gather. Returns (spread, bias, level, gather).
+    """
+    identity, zero = np.eye(len(reach)), np.zeros(len(reach))
+    if activation == "identity":
+        return identity, zero, zero, identity
+    if activation in _RECTIFIERS and room >= 2 * len(reach):
+        # A unit for each sign is exact however far a new row lies.
+        pairs, zeros = np.hstack([identity, -identity]), np.zeros(2 * len(reach))
+        return pairs, zeros, zeros, pairs.T / (1 + LEAKY_SLOPE * (activation == "leaky_relu"))
+    if activation in _RECTIFIERS:
+        return identity, reach, reach, identity
+    gain = 0.5 / (float(reach.max()) or 1.0)
+    if activation == "tanh":
+        return gain * identity, zero, zero, identity / gain
+    return 2 * gain * identity, zero, zero + 0.5, 2 * identity / gain
+
+
+def carry_code(network: Network, code: LinearCode, decodes: bool, final: bool = False) -> None:
+    """Rewrites random weights so that the first units of each layer carry a linear code.
+
+    The other units keep their random input but start with no say in those units or the output, so
+    an autoencoder starts as the linear model and adds what is not linear. A ``final`` network
+    is not to be trained, and is made exact far beyond the sample's range.
+    """
+    # A lone layer has no other units to catch a new row beyond the sample's range.
+    reach = code.reach * (HEADROOM if final else 1.05 if len(network.layers) - decodes > 1 else 2)
+    # The signal is (input of the layer - level) @ reading.
+    level, reading = code.level, code.reading
+    for layer in network.layers:
+        weights, bias = network.weights_of(layer), network.intercepts[layer.bias]
+        activation = ACTIVATIONS[layer.activation]
+        if decodes and layer is network.layers[-1]:
+            # A sigmoid is matched in value and slope at the mean.
+            centre = np.clip(code.mean, 0.01, 0.99)
+            slope = np.maximum(centre * (1 - centre), 0.1) if activation == "sigmoid" else 1
+            if not layer.transposed:
+                weights[:] = reading @ code.writing / slope
+            bias[:] = output_bias(activation, code.mean) - level @ weights
+            return
+        spread, offset, carried, gather = carrier(activation, reach, len(bias) * final)
+        count = len(offset)
+        if not layer.transposed:
+            weights[:, :count] = reading @ spread
+            if decodes and any(other.transposed for other in network.layers):
+                # Tied weights also lead out, so the other units cannot be cut off, only kept quiet.
+                weights[:, count:] *= 1e-3 if final else 0.1
+        bias[:] = -level @ weights
+        bias[:count] += offset
+        level, reading = np.zeros(len(bias)), np.zeros((len(bias), len(reach)))
+        level[:count], reading[:count] = carried, gather
+
+
+def start_from_pca(backend: Backend, network: Network, sample: Array, decodes: bool) -> None:
+    count = narrowest(network, network.layers[: -1 if decodes else None])
+    carry_code(network, principal_code(backend, sample, count)[0], decodes)

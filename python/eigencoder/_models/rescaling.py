@@ -1,0 +1,57 @@
+"""Rewrites a network for a new scaling, so that it computes what it did before."""
+
+import numpy as np
+
+from .._backends.spec import ACTIVATIONS, Affine, Network, Settings
+from .._training.dataset import Dataset
+from .._training.judging import clearly_beats, judges_from
+from .._types import Array
+
+Scalings = tuple[Affine, Affine]  # of the inputs and of the outputs
+
+
+def _change(old: Affine, new: Affine, loose: Array | bool) -> tuple[Array, Array]:
+    """(ratio, offset), where an old scaled value is ratio * the new one + offset."""
+    assert old.limits is not None
+    # A column that was constant had no scale of its own.
+    factor = np.where(old.limits[0] < old.limits[1], np.asarray(old.factor), np.asarray(new.factor))
+    ratio, offset = factor / new.factor, factor * (np.asarray(new.shift) - old.shift)
+    return np.where(loose, 1, ratio), np.where(loose, 0, offset)
+
+
+def _rescaled(network: Network, before: Scalings, after: Scalings, loose: Array | bool) -> Network:
+    """``loose`` columns of X keep their weights. A bounded output has to learn its new range."""
+    coefs, intercepts, last = list(network.coefs), list(network.intercepts), network.layers[-1]
+    ratio, offset = _change(before[0], after[0], loose)
+    intercepts[0] = intercepts[0] + np.einsum("i,ij->j", offset, coefs[0])
+    coefs[0] = coefs[0] * ratio[:, None]
+    if before[1].limits is not None and ACTIVATIONS[last.activation] == "identity":
+        ratio, offset = _change(before[1], after[1], after[1] is after[0] and loose)
+        coefs[last.weights] = coefs[last.weights] / ratio
+        intercepts[last.bias] = (intercepts[last.bias] - offset) / ratio
+    dtype = network.coefs[0].dtype
+    return network.with_parameters([a.astype(dtype, copy=False) for a in coefs + intercepts])
+
+
+def follow_scaling(
+    network: Network,
+    before: Scalings,
+    after: Scalings,
+    runaways: Array,
+    batch: Dataset,
+    settings: Settings,
+) -> Network:
+    """The same answers in the new scaling, but for columns that run away.
+
+    Those move with their scale, or their weights would grow without bound, unless the batch shows
+    the network to be right out there.
+    """
+    if network.layers[-1].transposed:
+        return network  # tied weights cannot follow both the input and the output
+    same = _rescaled(network, before, after, False)
+    if not runaways.any():
+        return same
+    moved = _rescaled(network, before, after, runaways)
+    return (
+        same if clearly_beats(same, moved, judges_from(batch, settings.seed), settings) else moved
+    )

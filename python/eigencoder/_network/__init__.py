@@ -1,1 +1,0 @@
-"""How networks are set up and trained, written once above the backend seam."""

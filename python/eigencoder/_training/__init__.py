@@ -1,0 +1,1 @@
+"""Trains any graph: sources of rows, the loop over epochs, clusters."""
