@@ -68,6 +68,10 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_L
 endif()
 set(avx512_bf16_flags ${avx512_flags} -mavx512bf16 -mavx512vnni)
 
+# Each op registers itself. They compile together, since most of the time goes to Eigen's headers.
+file(GLOB ops CONFIGURE_DEPENDS cpp/network/ops/*.cpp)
+set_source_files_properties(${ops} PROPERTIES UNITY_GROUP ops)
+
 foreach(isa IN LISTS EIGENCODER_ISAS)
   pybind11_add_module(_core_${isa}
     cpp/bindings/core.cpp
@@ -83,8 +87,10 @@ foreach(isa IN LISTS EIGENCODER_ISAS)
     cpp/linear/sparse.cpp
     cpp/linear/tridiagonal.cpp
     cpp/network/inference.cpp
-    cpp/network/pass.cpp
-    cpp/network/trainer.cpp)
+    cpp/network/program.cpp
+    cpp/network/trainer.cpp
+    ${ops})
+  set_target_properties(_core_${isa} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
   target_compile_definitions(_core_${isa} PRIVATE EIGENCODER_MODULE=_core_${isa})
   target_compile_options(_core_${isa} PRIVATE ${${isa}_flags})
   target_link_libraries(_core_${isa} PRIVATE portable Eigen3::Eigen)

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.special
 
-from eigencoder._backends.spec import ACTIVATIONS, LEAKY_SLOPE
+from eigencoder._graph import ops
+from eigencoder._graph.ops.dense import LEAKY_SLOPE
+from eigencoder._models.export import RESULT
 
 
 class Dense(NamedTuple):
@@ -27,24 +29,27 @@ _IN_PLACE: dict[str, Callable[[Any], Any]] = {
 
 def folded_layers(model: Any) -> list[Dense]:
     """With the scaling folded into the first layer, and its inverse into a linear last one."""
-    if hasattr(model, "components_"):
-        network, scaling, undo = model._autoencoder(), model._scaling_, model._scaling_
-    else:
-        network, scaling = model._network(), model._space_.scaling
-        undo = model._target_scaling() if hasattr(model, "predict") else scaling
-    dtype, layers = network.coefs[0].dtype, []
-    for place, layer in enumerate(network.layers):
-        weights = network.weights_of(layer).astype(np.float64)
-        bias = network.intercepts[layer.bias] if network.intercepts else np.zeros(weights.shape[1])
-        if place == 0 and scaling.shift is not None:
-            weights = weights if scaling.factor is None else weights * scaling.factor[:, None]
-            bias = bias - scaling.shift @ weights
-        if place == len(network.layers) - 1 and undo.shift is not None:
-            factor = 1 if undo.factor is None else undo.factor
-            weights, bias = weights / factor, bias / factor + undo.shift
-        weights, bias = (np.ascontiguousarray(array, dtype) for array in (weights, bias))
-        layers.append(Dense(weights, bias, ACTIVATIONS[layer.activation]))
-    return layers
+    network = model.__eigencoder_graph__().network
+    tensors, layers = network.named(), []
+    shift, factor = 0.0, 1.0
+    for _, op, _ in network.graph.up_to(RESULT).nodes:
+        given = {field: tensors[name].astype(np.float64) for field, name in op.tensors().items()}
+        if isinstance(op, ops.Dense):
+            weights = given["weights"].T if op.transposed else given["weights"]
+            weights = weights * np.reshape(factor, (-1, 1))
+            bias = given.get("bias", 0) - np.broadcast_to(shift, len(weights)) @ weights
+            layers.append(Dense(weights, bias, op.activation))
+            dtype, shift, factor = tensors[op.weights].dtype, 0.0, 1.0
+        elif isinstance(op, ops.Softmax):
+            layers[-1] = layers[-1]._replace(activation="softmax")
+        elif isinstance(op, ops.Scale):
+            shift, factor = given.get("shift", 0.0), given.get("factor", 1.0)
+    weights, bias, activation = layers[-1]
+    layers[-1] = Dense(weights / factor, bias / factor + shift, activation)
+    return [
+        Dense(np.ascontiguousarray(weights, dtype), bias.astype(dtype), activation)
+        for weights, bias, activation in layers
+    ]
 
 
 def with_numpy(layers: list[Dense], X: Any) -> Any:

@@ -100,7 +100,7 @@ def autoencoder_calls(rng: np.random.Generator) -> Iterator[Call]:
     ours = cls(sizes, activation=activation, tied=tied, epochs=1, missing="ignore", scale="feature")
     layers, X = folded_layers(ours.fit(data.training)), data.query
     name, shape = f"{cls.__name__}{sizes} {activation}{' tied' * tied}", data.describe(X)
-    codes, units = ours.transform(X), np.float32(ours._space_.scaling.factor)
+    codes, units = ours.transform(X), np.float32(ours.__eigencoder_state__().space.scaling.factor)
 
     def errors(output: Any, factor: Any = None) -> Any:
         output -= dense(X)
@@ -120,7 +120,7 @@ def autoencoder_calls(rng: np.random.Generator) -> Iterator[Call]:
         yield Call(f"{name} {method} {shape}", partial(getattr(ours, method), argument), peers)
 
     holed = np.where(rng.random(X.shape) < 0.2, np.nan, dense(X, "f4"))
-    mean = np.float32(ours._space_.scaling.shift)
+    mean = np.float32(ours.__eigencoder_state__().space.scaling.shift)
 
     def impute() -> Any:
         gaps = np.isnan(holed)

@@ -11,7 +11,8 @@ import numpy as np
 import scipy.sparse
 
 FUNCTIONS = """absolute arange argsort concatenate einsum empty exp full isfinite isinf isnan log
-log1p matmul maximum minimum ones searchsorted sqrt stack tanh where zeros zeros_like""".split()
+log1p log2 matmul maximum minimum ones searchsorted sqrt stack tanh where zeros
+zeros_like""".split()
 METHODS = "all any argmax argmin astype clip copy max mean min reshape sum transpose".split()
 traffic = {"to_host": 0, "to_device": 0}
 memory = {"free": 2**34}
@@ -71,7 +72,7 @@ class ndarray:
         return float(self.get())
 
 
-for _name in "add sub mul truediv matmul and or".split():
+for _name in "add sub mul truediv matmul and or xor rshift".split():
     _function = getattr(operator, f"__{_name}__")
     setattr(ndarray, f"__{_name}__", _lifted(_function))
     setattr(ndarray, f"__r{_name}__", _lifted(lambda a, b, f=_function: f(b, a)))
@@ -89,13 +90,6 @@ def _asarray(values, dtype=None):
     if isinstance(values, ndarray):
         return values.astype(dtype or values.dtype, copy=False)
     return _array(values, dtype=dtype)
-
-
-def _default_rng(seed):
-    rng = np.random.default_rng(seed)
-    return types.SimpleNamespace(
-        random=_lifted(rng.random), standard_normal=_lifted(rng.standard_normal)
-    )
 
 
 def _fuse(kernel_name):
@@ -137,7 +131,6 @@ MODULES = {
         asarray=_asarray,
         asnumpy=lambda array: array.get() if isinstance(array, ndarray) else np.asarray(array),
         fuse=_fuse,
-        random=_space(default_rng=_default_rng),
         linalg=_space(**{n: _lifted(getattr(np.linalg, n)) for n in ("cholesky", "eigh", "qr")}),
         cuda=_space(
             runtime=_space(getDeviceCount=lambda: 1, memGetInfo=lambda: (memory["free"], 2**34))

@@ -91,7 +91,9 @@ def test_tables_are_not_taken_for_pictures(rng, kind):
 
 def test_pictures_are_recognised(digits):
     def is_picture(X):
-        return ec.Autoencoder(epochs=0, missing="ignore", random_state=0).fit(X)._space_.pixels
+        return (
+            ec.Autoencoder(epochs=0, missing="ignore", random_state=0).fit(X)._fitted_.space.pixels
+        )
 
     X = digits[0]
     spoilt, holed = X.copy(), np.where(np.arange(X.size).reshape(X.shape) % 7, X, np.nan)

@@ -57,8 +57,9 @@ def test_text_labels_and_several_targets():
         (small(ec.Autoencoder, tied=True), 2, 4),
         (small(ec.DenoisingAutoencoder), 4, 4),
         (small(ec.DeepClassifier), 3, 3),
-        (small(ec.AnomalyDetector, estimator=ec.PCA(9)), 1, 2),
-        (small(ec.AnomalyDetector, estimator=small(ec.Autoencoder, tied=True)), 2, 4),
+        # A detector's score and its verdict are a product each.
+        (small(ec.AnomalyDetector, estimator=ec.PCA(9)), 1, 4),
+        (small(ec.AnomalyDetector, estimator=small(ec.Autoencoder, tied=True)), 2, 6),
     ],
     ids=repr,
 )

@@ -23,7 +23,7 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("isa", SUPPORTED[: SUPPORTED.index(INSTRUCTION_SET)])
 def test_lower_instruction_sets(isa):
     """The rest of the suite runs on the highest one."""
-    names = "test_gradients test_pca test_eigh test_files test_inputs".split()
+    names = "test_ops test_gradients test_pca test_eigh test_files test_inputs".split()
     files = [str(Path(__file__).with_name(f"{name}.py")) for name in names]
     printed = run_python(
         f"""
@@ -179,38 +179,68 @@ MATRIX, VECTOR = np.ones((4, 4)), np.ones(4)
 CSR = np.ones(2), np.int32([0, 3]), np.int64([0, 1, 2, 2, 2]), 4
 SCALING = VECTOR, VECTOR, np.stack([-VECTOR, VECTOR])
 OPERAND = [MATRIX], SCALING, VECTOR, False, True
-NETWORK = [MATRIX], [VECTOR, VECTOR], ((0, 0, False, 1, 0.1), (0, 1, True, 0, 0.0))
+GRAPH = [
+    ("input", [], {"table": "inputs"}),
+    ("scale", [0], {"shift": 1, "factor": 1, "limits": 4, "inverse": False}),
+    ("noise", [1], {"kind": "masking", "table": 3, "stream": 0}),
+    ("fill_gaps", [2], {}),
+    ("dense", [3], {"weights": 0, "bias": 1, "transposed": False, "activation": "relu"}),
+    ("dropout", [4], {"rate": 0.1, "stream": 1}),
+    ("dense", [5], {"weights": 0, "bias": 2, "transposed": True, "activation": "identity"}),
+]
+LOSSES = [
+    *GRAPH,
+    ("input", [], {"table": "targets"}),
+    ("nearest", [7], {"centres": 0}),
+    ("class_entropy", [6, 8], {}),
+    ("cross_entropy", [4, 7], {}),
+    ("squared_error", [6, 7], {"units": 1}),
+]
+SCORES = [
+    GRAPH[0],
+    ("dense", [0], GRAPH[4][2]),
+    ("nearest", [1], {"centres": 0}),
+    ("recentre", [1, 2], {"centres": 0}),
+    ("softmax", [3], {}),
+    ("choose", [2, 3, 4], {"table": 5}),
+    ("cell_errors", [3, 5], {"weights": 1, "gap_costs": 4}),
+]
+TENSORS = [MATRIX, VECTOR, VECTOR, np.zeros((3, 4)), SCALING[2], np.ones((4, 1))]
 SETTINGS = {
     "single": True,
     "batch_size": 2,
-    "frozen_layers": 0,
-    "loss": 0,
-    "noise": 1,
-    "optimizer": 0,
-    "noise_table": np.zeros((3, 4)),
+    "optimizer": "adam",
     "momentum": 0.9,
     "weight_decay": 0.0,
     "weight_elimination": 0.0,
     "trim_fraction": 0.5,
-    "gaps": False,
     "seed": 0,
     "bfloat16": True,
 }
-TABLE = [MATRIX], SCALING
+EXAMPLES = ([MATRIX], SCALING), ([MATRIX], SCALING), VECTOR
 
 
-def train(network, settings, *arguments):
-    trainer = core.trainer(network, settings)
-    trainer.train(*arguments)
-    trainer.set_moments(trainer.gradients(*arguments[:4], 1)[1], trainer.read(2))
+def run(graph, threads, *arguments):
+    core.compile(graph, threads).run(*arguments)
 
 
+def measure(graph, *arguments):
+    core.compile(graph, 2).measure(*arguments)
+
+
+def train(graph, set_up, examples, *arguments):
+    trainer = core.compile(graph, 2).trainer(*set_up)
+    trainer.train(examples, *arguments)
+    trainer.set_moments(trainer.gradients(examples, 1)[1], trainer.mean_square())
+
+
+SET_UP = TENSORS, [0, 1, 2], [0], EXAMPLES, SETTINGS
 VALID_CALLS = [
-    (core.predict, (NETWORK, [MATRIX, CSR], SCALING, True, False, SCALING, True, 2)),
-    (core.predict, (NETWORK, [CSR], SCALING, False, True, SCALING, True, 2)),
+    (run, (GRAPH, 2, TENSORS, [MATRIX, CSR], SCALING, SCALING, True, True)),
+    (run, (SCORES, 2, TENSORS, [CSR], SCALING, SCALING, False, True)),
     (core.is_canonical, (CSR,)),
-    (core.row_losses, (NETWORK, *TABLE, False, True, TABLE, 1, VECTOR, 2)),
-    (train, (NETWORK, SETTINGS, *TABLE, TABLE, VECTOR, np.arange(4), np.ones(2), 0, 2)),
+    (measure, (LOSSES, TENSORS, EXAMPLES, False, 7)),
+    (train, (LOSSES, SET_UP, EXAMPLES, np.arange(4), np.ones(2), 0, 2)),
     (core.column_sums, (OPERAND, VECTOR, 2)),
     *(
         (f, (OPERAND, MATRIX, 2))
@@ -256,9 +286,11 @@ WRONG_VALUES = [
 
 
 def with_one_wrong(value, draw, top=False):
-    if isinstance(value, dict):
+    if isinstance(value, dict) and value:
         return value | {draw(st.sampled_from(sorted(value))): draw(st.sampled_from(WRONG_VALUES))}
-    if not isinstance(value, list | tuple) or (not top and draw(st.integers(0, 4)) == 0):
+    if not (isinstance(value, list | tuple) and value) or (
+        not top and draw(st.integers(0, 4)) == 0
+    ):
         return draw(st.sampled_from(WRONG_VALUES))
     place = draw(st.integers(0, len(value) - 1))
     return type(value)(with_one_wrong(v, draw) if i == place else v for i, v in enumerate(value))
@@ -276,6 +308,7 @@ def test_the_core_checks_its_own_arguments(call, data):
     assert_array_equal(MATRIX, 1)
 
 
-def test_a_trainer_cannot_be_made_empty():
+@pytest.mark.parametrize("handle", [core.Trainer, core.Program])
+def test_a_handle_cannot_be_made_empty(handle):
     with pytest.raises(TypeError):
-        core.Trainer.__new__(core.Trainer).read(0)
+        handle.__new__(handle)

@@ -74,9 +74,9 @@ def test_moving_the_scale_leaves_the_answers(cls, backend):
     model = small(cls, backend=backend).fit(X, y).set_params(learning_rate=1e-12)
     answer = getattr(model, "predict_proba", None) or getattr(model, "predict", None)
     answer = answer or model.reconstruct
-    before, shift = answer(X), model._space_.scaling.shift
+    before, shift = answer(X), model._fitted_.space.scaling.shift
     model.partial_fit(1.5 * X - 20, y if cls is ec.DeepClassifier else 2 * y + 1)
-    assert np.abs(model._space_.scaling.shift - shift).min() > 3
+    assert np.abs(model._fitted_.space.scaling.shift - shift).min() > 3
     assert_allclose(answer(X), before, atol=1e-4)
 
 

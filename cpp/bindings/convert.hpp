@@ -66,13 +66,6 @@ const double* optional_vector(py::handle object, Index size);
 
 inline Dtype float_type(bool single) { return single ? Dtype::f32 : Dtype::f64; }
 
-template <class Enum>
-Enum enum_value(py::handle number, Enum last) {
-  const auto value = number.cast<Index>();
-  require(value >= 0 && value <= static_cast<Index>(last), "an option's code is out of range");
-  return static_cast<Enum>(value);
-}
-
 // A new array, and the view through which the core fills it.
 struct Result {
   Result(Index rows, Index cols, Dtype dtype = Dtype::f64);

@@ -8,150 +8,110 @@
 namespace eigencoder::bindings {
 namespace {
 
-// A layer's weights are numbered within `coefs`, and its bias within `intercepts`.
-Network network_view(py::handle description) {
-  const auto fields = fields_of<3>(description);
-  // Only these types keep their items alive for the views.
-  require(py::isinstance<py::list>(fields[0]) && py::isinstance<py::list>(fields[1]) &&
-              py::isinstance<py::tuple>(fields[2]),
-          "coefs_ and intercepts_ must be lists, and the layers a tuple");
-  const auto coefs = py::reinterpret_borrow<py::list>(fields[0]);
-  const auto intercepts = py::reinterpret_borrow<py::list>(fields[1]);
-  const auto layers = py::reinterpret_borrow<py::tuple>(fields[2]);
-  Network network;
-  network.parameters.reserve(coefs.size() + intercepts.size());
-  network.layers.reserve(layers.size());
-  for (const py::handle matrix : coefs) network.parameters.push_back(dense_view(matrix));
-  for (const py::handle bias : intercepts) network.parameters.push_back(dense_view(bias));
-  const auto first_bias = static_cast<Index>(coefs.size());
-  for (const py::handle item : layers) {
-    const auto field = fields_of<5>(item);
-    Layer layer{field[0].cast<Index>(), field[1].cast<Index>(), field[2].cast<bool>(),
-                enum_value(field[3], Activation::softmax), field[4].cast<double>()};
-    require(layer.weights >= 0 && layer.weights < first_bias &&
-                layer.bias < static_cast<Index>(intercepts.size()),
-            "coefs_ or intercepts_ has too few entries for the network");
-    const DenseView weights = network.weights_of(layer);
-    require(network.layers.empty() || weights.rows == network.outputs(),
-            "the shapes in coefs_ do not chain from one layer to the next");
-    if (layer.bias >= 0) {
-      layer.bias += first_bias;
-      const DenseView& bias = network.parameters[layer.bias];
-      require(bias.rows == 1 && bias.cols == weights.cols,
-              "an entry of intercepts_ does not match its layer's width");
+Options options_of(py::handle fields) {
+  require(py::isinstance<py::dict>(fields), "expected a dict of options");
+  Options options;
+  for (const auto [key, value] : py::reinterpret_borrow<py::dict>(fields)) {
+    auto name = key.cast<std::string>();
+    if (py::isinstance<py::str>(value)) {
+      options.set(std::move(name), value.cast<std::string>());
+    } else if (py::isinstance<py::float_>(value)) {
+      options.set(std::move(name), value.cast<double>());
+    } else if (!value.is_none()) {
+      options.set(std::move(name), value.cast<Index>());
     }
-    network.layers.push_back(layer);
   }
-  require(!network.layers.empty(), "a network needs a layer");
-  return network;
+  return options;
 }
 
-Query query_view(py::handle network, py::handle parts, py::handle scaling, bool single, bool gaps) {
-  Query query{network_view(network), table_view(parts, scaling), float_type(single), gaps};
-  require(query.inputs.cols == query.network.inputs(), "the input does not fit the first layer");
-  return query;
-}
-
-// None, or (parts, scaling).
-Table targets_view(py::handle targets, const Table& inputs, Loss loss, Index outputs,
-                   Index default_cols) {
-  Table table;
-  if (!targets.is_none()) {
-    const auto [parts, scaling] = fields_of<2>(targets);
-    table = table_view(parts, scaling);
-    require(table.rows == inputs.rows, "inputs and targets differ in their number of rows");
+// Each node is (op, the places of its inputs, options).
+Graph graph_of(const py::list& nodes) {
+  Graph graph;
+  for (const py::handle item : nodes) {
+    const auto [op, inputs, options] = fields_of<3>(item);
+    Node node{op.cast<std::string>(), {}, options_of(options)};
+    for (const py::handle input : inputs) {
+      node.inputs.push_back(input.cast<Index>());
+      require(node.inputs.back() >= 0 && node.inputs.back() < std::ssize(graph),
+              "a node's input must be an earlier node");
+    }
+    graph.push_back(std::move(node));
   }
-  require((targets.is_none() ? default_cols : table.cols) ==
-              (loss == Loss::class_entropy ? 1 : outputs),
-          "the targets do not fit the last layer");
-  return table;
+  require(!graph.empty(), "a graph needs a node");
+  return graph;
 }
 
-// `threads` is a number, or a function that counts them. A query of a few microseconds is spared
-// the count, and keeps the GIL, which it might wait far longer to get back.
-template <class Action>
-bool answer(const Query& query, py::handle threads, const Action& action) {
-  if (query.work() < kSmallestTeamWork) return action(Resources{});
-  const bool counts = PyCallable_Check(threads.ptr()) != 0;
-  return compute(counts ? call_python(threads).cast<int>() : threads.cast<int>(), action);
+std::vector<DenseView> tensor_views(py::handle tensors) {
+  // Only a list or a tuple is sure to keep its items alive for the views.
+  require(py::isinstance<py::list>(tensors), "expected a list of tensors");
+  std::vector<DenseView> views(PyList_GET_SIZE(tensors.ptr()));
+  for (Index i = 0; i < std::ssize(views); ++i) {
+    views[i] = dense_view(PyList_GET_ITEM(tensors.ptr(), i));
+  }
+  return views;
 }
 
-py::object predict_rows(py::handle network, py::handle parts, py::handle scaling, bool single,
-                        bool gaps, py::handle output_scaling, bool single_output,
-                        py::handle threads) {
-  const Query query = query_view(network, parts, scaling, single, gaps);
-  const Scaling undo = scaling_view(output_scaling, query.network.outputs());
-  const Result result(query.inputs.rows, query.network.outputs(), float_type(single_output));
-  const bool finite = answer(query, threads, [&](Resources resources) {
-    return predict(query, undo, result.output, resources);
-  });
-  return finite ? py::object(result.array) : py::none();
+// (parts, scaling)
+Table table_of(py::handle table) {
+  const auto [parts, scaling] = fields_of<2>(table);
+  return table_view(parts, scaling);
 }
 
-py::object loss_of_rows(py::handle network, py::handle parts, py::handle scaling, bool single,
-                        bool gaps, py::handle targets, py::handle loss_code,
-                        py::handle column_weights, py::handle threads) {
-  const Query query = query_view(network, parts, scaling, single, gaps);
-  const Loss loss = enum_value(loss_code, Loss::class_entropy);
-  const Index outputs = query.network.outputs();
-  const Table expected = targets_view(targets, query.inputs, loss, outputs, query.inputs.cols);
-  const DenseView weights =
-      optional_vector(column_weights, outputs) ? dense_view(column_weights) : DenseView{};
-  py::array_t<double> losses(query.inputs.rows);
-  double* data = losses.mutable_data();
-  const bool finite = answer(query, threads, [&](Resources resources) {
-    return row_losses(query, expected, loss, weights, data, resources);
-  });
-  return finite ? py::object(losses) : py::none();
+Examples examples_of(Table inputs, py::handle targets, py::handle weights) {
+  Examples examples{std::move(inputs), targets.is_none() ? Table{} : table_of(targets)};
+  require(targets.is_none() || examples.targets.rows == examples.inputs.rows,
+          "inputs and targets differ in their number of rows");
+  examples.weights = optional_vector(weights, examples.inputs.rows);
+  return examples;
 }
 
-TrainingSettings settings_view(const py::dict& values, const Network& network) {
-  TrainingSettings settings{.precision = float_type(values["single"].cast<bool>()),
-                            .bfloat16 = values["bfloat16"].cast<bool>(),
-                            .batch_size = values["batch_size"].cast<std::int32_t>(),
-                            .frozen_layers = values["frozen_layers"].cast<Index>(),
-                            .loss = enum_value(values["loss"], Loss::class_entropy),
-                            .noise = enum_value(values["noise"], Noise::salt_and_pepper),
-                            .noise_table = {},
-                            .optimizer = enum_value(values["optimizer"], Optimizer::sgd),
-                            .momentum = values["momentum"].cast<double>(),
-                            .weight_decay = values["weight_decay"].cast<double>(),
-                            .weight_elimination = values["weight_elimination"].cast<double>(),
-                            .trim_fraction = values["trim_fraction"].cast<double>(),
-                            .gaps = values["gaps"].cast<bool>(),
-                            .seed = values["seed"].cast<std::uint64_t>()};
-  require(settings.batch_size > 0, "batch_size must be positive");
+// (inputs, targets or None, weights or None)
+Examples examples_of(py::handle examples) {
+  const auto [inputs, targets, weights] = fields_of<3>(examples);
+  return examples_of(table_of(inputs), targets, weights);
+}
+
+TrainingSettings settings_of(const Options& options) {
+  const TrainingSettings settings{
+      .precision = float_type(options.flag("single")),
+      .bfloat16 = options.flag("bfloat16"),
+      .batch_size = options.integer("batch_size"),
+      .optimizer = options.choice<Optimizer>("optimizer",
+                                             {{"adam", Optimizer::adam}, {"sgd", Optimizer::sgd}}),
+      .momentum = options.number("momentum"),
+      .weight_decay = options.number("weight_decay"),
+      .weight_elimination = options.number("weight_elimination"),
+      .trim_fraction = options.number("trim_fraction"),
+      .seed = static_cast<std::uint64_t>(options.integer("seed"))};
+  require(settings.batch_size > 0 && settings.batch_size <= std::numeric_limits<int>::max(),
+          "batch_size is out of range");
   require(settings.trim_fraction >= 0 && settings.trim_fraction < 1,
           "trim_fraction is out of range");
-  require(settings.frozen_layers >= 0 && settings.frozen_layers < std::ssize(network.layers),
-          "at least one layer must be trained");
-  std::vector<int> uses(network.parameters.size());
-  for (const Layer& layer : network.layers) {
-    require(layer.bias >= 0 && ++uses[layer.bias] == 1 && ++uses[layer.weights] <= 2,
-            "each trained layer needs its own bias, and weights may serve two layers at most");
-  }
-  if (settings.noise != Noise::none) {
-    settings.noise_table = dense_view(values["noise_table"]);
-    require(settings.noise_table.rows == 3 &&
-                settings.noise_table.cols ==
-                    network.weights_of(network.layers[settings.frozen_layers]).rows,
-            "the noise table does not fit the first trained layer");
-  }
   return settings;
 }
 
+// Its lists have an array for each trained tensor.
 class BoundTrainer {
  public:
-  BoundTrainer(py::handle network, const py::dict& settings)
-      : shapes_(network_view(network)),
-        settings_(settings_view(settings, shapes_)),
-        trainer_(Trainer::create(shapes_, settings_)) {}
+  BoundTrainer(const Graph& graph, py::handle tensors, const py::list& trained,
+               const py::list& penalised, py::handle examples, py::handle settings)
+      : shapes_(tensor_views(tensors)), settings_(settings_of(options_of(settings))) {
+    std::vector<Role> roles(shapes_.size(), Role::fixed);
+    for (const py::handle place : trained) roles[tensor_place(place)] = Role::trained;
+    for (const py::handle place : penalised) roles[tensor_place(place)] = Role::penalised;
+    for (Index i = 0; i < std::ssize(roles); ++i) {
+      if (roles[i] != Role::fixed) trained_.push_back(i);
+    }
+    require(!trained_.empty(), "at least one tensor must be trained");
+    const Examples first = examples_of(examples);
+    columns_ = {first.inputs.cols, first.targets.cols};
+    trainer_ = Trainer::create(graph, shapes_, roles, first, settings_);
+  }
 
-  double train(py::handle parts, py::handle scaling, py::handle targets, py::handle weights,
-               py::handle order_array, py::handle rate_array, std::int64_t steps_taken,
-               int threads) {
+  double train(py::handle given, py::handle order_array, py::handle rate_array,
+               std::int64_t steps_taken, int threads) {
     const auto lock = claim();
-    const Examples examples = examples_view(parts, scaling, targets, weights);
+    const Examples examples = fitting_examples(given);
     const auto order = vector_view<std::int64_t>(order_array);
     const auto rates = vector_view<double>(rate_array);
     require(std::ranges::all_of(order, [&](Index i) { return i >= 0 && i < examples.inputs.rows; }),
@@ -165,10 +125,9 @@ class BoundTrainer {
     });
   }
 
-  py::tuple gradients(py::handle parts, py::handle scaling, py::handle targets, py::handle weights,
-                      int threads) {
+  py::tuple gradients(py::handle given, int threads) {
     const auto lock = claim();
-    const Examples examples = examples_view(parts, scaling, targets, weights);
+    const Examples examples = fitting_examples(given);
     py::list arrays;
     const std::vector<Output> outputs = allocate(arrays);
     const double loss = compute(threads, [&](Resources resources) {
@@ -177,29 +136,19 @@ class BoundTrainer {
     return py::make_tuple(loss, arrays);
   }
 
-  py::list read(py::handle slot) {
+  template <Slot Which>
+  py::list read() {
     const auto lock = claim();
     py::list arrays;
     const std::vector<Output> outputs = allocate(arrays);
-    for (Index i = 0; i < std::ssize(outputs); ++i) {
-      trainer_->read(enum_value(slot, Slot::energy), i, outputs[i]);
-    }
+    for (std::size_t i = 0; i < outputs.size(); ++i) trainer_->read(Which, trained_[i], outputs[i]);
     return arrays;
   }
 
-  void set_moments(const py::list& velocity, const py::list& energy) {
+  void set_moments(py::handle velocity, py::handle mean_square) {
     const auto lock = claim();
-    const auto moment = [&](const py::list& arrays, Index i) {
-      require(arrays.size() == shapes_.parameters.size(), "expected one array per parameter");
-      const DenseView matrix = dense_view(arrays[i]);
-      require(
-          matrix.rows == shapes_.parameters[i].rows && matrix.cols == shapes_.parameters[i].cols,
-          "an array does not have its parameter's shape");
-      return matrix;
-    };
-    for (Index i = 0; i < std::ssize(shapes_.parameters); ++i) {
-      trainer_->set_moments(i, moment(velocity, i), moment(energy, i));
-    }
+    write(Slot::velocity, tensor_views(velocity));
+    write(Slot::mean_square, tensor_views(mean_square));
   }
 
  private:
@@ -209,47 +158,116 @@ class BoundTrainer {
     return lock;
   }
 
-  Examples examples_view(py::handle parts, py::handle scaling, py::handle targets,
-                         py::handle weights) const {
-    const Table inputs = table_view(parts, scaling);
-    require(inputs.cols == shapes_.inputs(), "the input does not fit the first layer");
-    const Index clean_cols = shapes_.weights_of(shapes_.layers[settings_.frozen_layers]).rows;
-    return {inputs, targets_view(targets, inputs, settings_.loss, shapes_.outputs(), clean_cols),
-            optional_vector(weights, inputs.rows)};
+  [[nodiscard]] Index tensor_place(py::handle number) const {
+    const auto place = number.cast<Index>();
+    require(place >= 0 && place < std::ssize(shapes_), "a tensor is missing");
+    return place;
+  }
+
+  [[nodiscard]] Examples fitting_examples(py::handle given) const {
+    Examples examples = examples_of(given);
+    require(columns_ == std::pair(examples.inputs.cols, examples.targets.cols),
+            "the examples do not have the columns that the trainer was made for");
+    return examples;
+  }
+
+  void write(Slot slot, const std::vector<DenseView>& arrays) {
+    require(arrays.size() == trained_.size(), "expected one array per trained tensor");
+    for (std::size_t i = 0; i < arrays.size(); ++i) {
+      const DenseView& shape = shapes_[trained_[i]];
+      require(arrays[i].rows == shape.rows && arrays[i].cols == shape.cols,
+              "an array does not have its tensor's shape");
+      trainer_->write(slot, trained_[i], arrays[i]);
+    }
   }
 
   std::vector<Output> allocate(py::list& arrays) const {
     std::vector<Output> outputs;
-    for (const DenseView& shape : shapes_.parameters) {
-      const Result result(shape.rows, shape.cols, settings_.precision);
+    for (const Index tensor : trained_) {
+      const Result result(shapes_[tensor].rows, shapes_[tensor].cols, settings_.precision);
       arrays.append(result.array);
       outputs.push_back(result.output);
     }
     return outputs;
   }
 
-  Network shapes_;  // its data is not read after construction
+  std::vector<DenseView> shapes_;  // their data is not read after construction
+  std::vector<Index> trained_;
+  std::pair<Index, Index> columns_;
   TrainingSettings settings_;
   std::unique_ptr<Trainer> trainer_;
   std::mutex busy_;
 };
 
+// None if a value was not finite. `threads` is a number, or a function that counts them.
+py::object infer(const Graph& graph, py::handle tensors, const Examples& examples, bool single,
+                 std::uint64_t seed, py::handle output_scaling, bool single_output,
+                 py::handle threads) {
+  const std::vector<DenseView> views = tensor_views(tensors);
+  const auto inference = Inference::bind(graph, views, examples, float_type(single));
+  const Scaling undo =
+      output_scaling.is_none() ? Scaling{} : scaling_view(output_scaling, inference->width());
+  const Result result(examples.inputs.rows, inference->width(), float_type(single_output));
+  const auto run = [&](Resources resources) {
+    return inference->run(seed, undo, result.output, resources);
+  };
+  // A call of a few microseconds is spared the count, and keeps the GIL, which it might wait far
+  // longer to get back.
+  if (inference->work() < kSmallestTeamWork) return run({}) ? py::object(result.array) : py::none();
+  const bool counts = PyCallable_Check(threads.ptr()) != 0;
+  const int count = counts ? call_python(threads).cast<int>() : threads.cast<int>();
+  return compute(count, run) ? py::object(result.array) : py::none();
+}
+
+// A graph that has been read once, and the threads that its calls may use.
+struct BoundGraph {
+  Graph graph;
+  py::object threads;
+
+  [[nodiscard]] py::object run(py::handle tensors, py::handle parts, py::handle scaling,
+                               py::handle undo, bool single, bool single_output) const {
+    const Examples examples{table_view(parts, scaling), {}};
+    return infer(graph, tensors, examples, single, 0, undo, single_output, threads);
+  }
+
+  [[nodiscard]] py::object measure(py::handle tensors, py::handle examples, bool single,
+                                   std::uint64_t seed) const {
+    return infer(graph, tensors, examples_of(examples), single, seed, py::none(), false, threads);
+  }
+
+  [[nodiscard]] std::unique_ptr<BoundTrainer> trainer(py::handle tensors, const py::list& trained,
+                                                      const py::list& penalised,
+                                                      py::handle examples,
+                                                      py::handle settings) const {
+    return std::make_unique<BoundTrainer>(graph, tensors, trained, penalised, examples, settings);
+  }
+};
+
+// Made by factories alone, so that Python cannot reach an instance that was never constructed.
+template <class Bound>
+py::class_<Bound> handle_class(py::module_& module, const char* name) {
+  return py::class_<Bound>(module, name, py::module_local(), py::is_final(),
+                           py::custom_type_setup([](PyHeapTypeObject* type) {
+                             type->ht_type.tp_flags |= Py_TPFLAGS_DISALLOW_INSTANTIATION;
+                           }));
+}
+
 }  // namespace
 
 void bind_network(py::module_& module) {
-  module.def("predict", &predict_rows);
-  module.def("row_losses", &loss_of_rows);
-  // Held behind a factory, so that Python cannot reach an instance that was never constructed.
-  py::class_<BoundTrainer>(module, "Trainer", py::module_local(), py::is_final(),
-                           py::custom_type_setup([](PyHeapTypeObject* type) {
-                             type->ht_type.tp_flags |= Py_TPFLAGS_DISALLOW_INSTANTIATION;
-                           }))
+  handle_class<BoundTrainer>(module, "Trainer")
       .def("train", &BoundTrainer::train)
       .def("gradients", &BoundTrainer::gradients)
-      .def("read", &BoundTrainer::read)
+      .def("values", &BoundTrainer::read<Slot::value>)
+      .def("velocity", &BoundTrainer::read<Slot::velocity>)
+      .def("mean_square", &BoundTrainer::read<Slot::mean_square>)
       .def("set_moments", &BoundTrainer::set_moments);
-  module.def("trainer", [](py::handle network, const py::dict& settings) {
-    return std::make_unique<BoundTrainer>(network, settings);
+  handle_class<BoundGraph>(module, "Program")
+      .def("run", &BoundGraph::run)
+      .def("measure", &BoundGraph::measure)
+      .def("trainer", &BoundGraph::trainer);
+  module.def("compile", [](const py::list& nodes, py::object threads) {
+    return BoundGraph{graph_of(nodes), std::move(threads)};
   });
 }
 

@@ -1,10 +1,11 @@
 // Counter-based random numbers: a value depends on its key and position, never on which thread
-// draws it or when.
+// draws it or when. python/eigencoder/_graph/random.py gives the same values.
 #pragma once
 
 #include <bit>
 #include <cstdint>
 #include <cstring>
+#include <numbers>
 
 #include "kernels/vec.hpp"
 
@@ -30,20 +31,14 @@ class RandomField {
   }
 
   // Standard normal values, by the quantile function. With v = 2u - 1, (quantile / v)^2 is nearly
-  // linear in log(1 - v^2). The polynomials are fits that err by under 0.02% of the quantile.
+  // linear in log(1 - v^2). The polynomial is a fit that errs by under 0.02% of the quantile.
   template <class T>
   [[nodiscard]] Vec<T> normal(Index first) const {
-    constexpr std::array kLog2OfMantissa{-2.800328F, 5.091594F,   -3.550647F,
-                                         1.63106F,   -0.4165375F, 0.04487062F};
-    constexpr std::array kSquaredRatio{1.57121F,       -0.5666561F,    0.07524402F,
-                                       0.0003322064F,  -0.0005713982F, -4.995472e-05F,
-                                       -1.772601e-06F, -2.34551e-08F};
-    const Vec<float> v = fma(draw(first), 2.0F, -1.0F);
-    const auto bits = std::bit_cast<Bits>((1.0F - v) * (1.0F + v));
-    const auto mantissa = std::bit_cast<Vec<float>>((bits & 0x7FFFFFU) | 0x3F800000U);
-    const Vec<float> logarithm =
-        as_floats(bits >> 23U) - 127.0F + polynomial(kLog2OfMantissa, mantissa);
-    return widen<T>(v * sqrt(polynomial(kSquaredRatio, logarithm)));
+    constexpr std::array<T, 8> kSquaredRatio{1.57121,       -0.5666561,    0.07524402,
+                                             0.0003322064,  -0.0005713982, -4.995472e-05,
+                                             -1.772601e-06, -2.34551e-08};
+    const Vec<T> v = fma(uniform<T>(first), T{2}, T{-1});
+    return v * sqrt(polynomial(kSquaredRatio, log2((T{1} - v) * (T{1} + v))));
   }
 
  private:
@@ -65,11 +60,22 @@ class RandomField {
     return __builtin_convertvector(reinterpret_cast<Integers>(small), Vec<float>::Packet);
   }
 
+  static Vec<double> log2(Vec<double> x) { return log(x) * std::numbers::log2e; }
+
+  // To within 2e-5, from the exponent's bits and a fit on the mantissa.
+  static Vec<float> log2(Vec<float> x) {
+    constexpr std::array kOfMantissa{-2.800328F, 5.091594F,   -3.550647F,
+                                     1.63106F,   -0.4165375F, 0.04487062F};
+    const auto bits = std::bit_cast<Bits>(x);
+    const auto mantissa = std::bit_cast<Vec<float>>((bits & 0x7FFFFFU) | 0x3F800000U);
+    return as_floats(bits >> 23U) - 127.0F + polynomial(kOfMantissa, mantissa);
+  }
+
   // The terms rise in degree. Taking them in pairs halves the chain of dependent steps.
-  template <std::size_t Count>
-  static Vec<float> polynomial(const std::array<float, Count>& terms, Vec<float> x) {
+  template <class T, std::size_t Count>
+  static Vec<T> polynomial(const std::array<T, Count>& terms, Vec<T> x) {
     static_assert(Count % 2 == 0);
-    Vec<float> total = fma(x, terms[Count - 1], terms[Count - 2]);
+    Vec<T> total = fma(x, terms[Count - 1], terms[Count - 2]);
     for (std::size_t i = Count - 2; i > 0; i -= 2) {
       total = fma(total, x * x, fma(x, terms[i - 1], terms[i - 2]));
     }

@@ -2,24 +2,16 @@
 
 #include <cmath>
 
-#include "kernels/factor.hpp"
-#include "network/spec.hpp"
+#include "network/op.hpp"
 
 namespace eigencoder {
 
 template <class Word>
 struct Parameter {
   Factor<Word> value;
-  PanelMatrix<SumOf<Word>> velocity;  // momentum, or Adam's first moment
-  PanelMatrix<SumOf<Word>> energy;    // Adam's second moment
+  PanelMatrix<SumOf<Word>> velocity;     // momentum, or Adam's first moment
+  PanelMatrix<SumOf<Word>> mean_square;  // Adam's second moment
   bool penalised = false;
-};
-
-// Rows of one panel of one parameter: the unit in which gradients are made and spent.
-struct ParameterBlock {
-  Index parameter;
-  Range rows;
-  Range cols;
 };
 
 template <class T>
@@ -61,7 +53,7 @@ class Update {
       : adam_(settings.optimizer == Optimizer::adam), momentum_(static_cast<T>(settings.momentum)) {
     if (adam_) {
       // Both bias corrections fold into the rate and epsilon.
-      const double correction = std::sqrt(1 - std::pow(kEnergyDecay, step));
+      const double correction = std::sqrt(1 - std::pow(kSquaresDecay, step));
       rate *= correction / (1 - std::pow(settings.momentum, step));
       epsilon_ = static_cast<T>(kEpsilon * correction);
     }
@@ -79,7 +71,7 @@ class Update {
   void descend(Parameter<Word>& parameter, const ParameterBlock& block, const T* gradient) const {
     T* value = parameter.value.at(block.rows.begin, block.cols.begin);
     T* velocity = parameter.velocity.at(block.rows.begin, block.cols.begin);
-    T* energy = parameter.energy.at(block.rows.begin, block.cols.begin);
+    T* mean_square = parameter.mean_square.at(block.rows.begin, block.cols.begin);
     const Vec<T> descent = -rate_;
     const Vec<T> momentum = momentum_;
     const bool adam = adam_;
@@ -92,7 +84,7 @@ class Update {
           constexpr Index kAhead = kPanelWidth<T> * kPanelWidth<T>;
           __builtin_prefetch(value + i + kAhead, 1, 2);
           __builtin_prefetch(velocity + i + kAhead, 1, 2);
-          if (adam) __builtin_prefetch(energy + i + kAhead, 1, 2);
+          if (adam) __builtin_prefetch(mean_square + i + kAhead, 1, 2);
         }
         for (Index i = row; i < row + cols; i += kLanes<T>) {
           fma(direction(Vec<T>::load(gradient + i), i), descent, Vec<T>::load(value + i))
@@ -111,15 +103,15 @@ class Update {
     run([=](Vec<T> g, Index i) {
       const Vec<T> square = g * g;
       const Vec<T> first = fma(momentum, Vec<T>::load(velocity + i) - g, g);
-      const Vec<T> second =
-          fma(Vec<T>(static_cast<T>(kEnergyDecay)), Vec<T>::load(energy + i) - square, square);
+      const Vec<T> second = fma(Vec<T>(static_cast<T>(kSquaresDecay)),
+                                Vec<T>::load(mean_square + i) - square, square);
       first.store(velocity + i);
-      second.store(energy + i);
+      second.store(mean_square + i);
       return first / (sqrt(second) + epsilon);
     });
   }
 
-  static constexpr double kEnergyDecay = 0.999;
+  static constexpr double kSquaresDecay = 0.999;
   static constexpr double kEpsilon = 1e-8;
 
   bool adam_;

@@ -41,7 +41,7 @@ class SparseInput {
     }
   }
 
-  // Only if there is a shift.
+  // Empty without a shift.
   [[nodiscard]] const PanelMatrix<T>& common_row() const { return common_row_; }
 
   // The rows' own entries, kept in `block`.

@@ -1,77 +1,102 @@
-// What describes a network and its training. Enumerators are in the order of the name tuples in
-// python/eigencoder/_backends/spec.py.
+// What describes a graph and its training. Free of Eigen, so that the bindings compile once.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <initializer_list>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
 #include <vector>
 
 #include "kernels/views.hpp"
 
 namespace eigencoder {
 
-enum class Activation : std::uint8_t { identity, relu, leaky_relu, tanh, sigmoid, softmax };
-enum class Noise : std::uint8_t { none, masking, gaussian, salt_and_pepper };
-enum class Optimizer : std::uint8_t { adam, sgd };
-// cross_entropy follows a sigmoid; class_entropy follows a softmax, and its target is a class
-// index.
-enum class Loss : std::uint8_t { squared_error, cross_entropy, class_entropy };
+inline void expect(bool condition, const char* message) {
+  if (!condition) throw std::invalid_argument(message);
+}
 
-// Parameters are named by their place in a list of matrices; a bias is a matrix of one row. A tied
-// layer names another layer's weights and reads them transposed.
-struct Layer {
-  Index weights = 0;
-  Index bias = -1;  // none
-  bool transposed = false;
-  Activation activation = Activation::identity;
-  double dropout = 0;  // on the layer's input
-};
+// The fields of a Python object, by name. One that is None is left out.
+class Options {
+ public:
+  using Value = std::variant<Index, double, std::string>;
 
-struct Network {
-  std::vector<DenseView> parameters;
-  std::vector<Layer> layers;
-
-  // The layer's weights as (fan_in, fan_out).
-  [[nodiscard]] DenseView weights_of(const Layer& layer) const {
-    const DenseView& stored = parameters[layer.weights];
-    return layer.transposed ? stored.transposed() : stored;
+  void set(std::string name, Value value) {
+    fields_.emplace_back(std::move(name), std::move(value));
   }
-  [[nodiscard]] Index inputs() const { return weights_of(layers.front()).rows; }
-  [[nodiscard]] Index outputs() const { return weights_of(layers.back()).cols; }
-  [[nodiscard]] Index work_per_row() const {
-    Index work = 0;
-    for (const Layer& layer : layers) {
-      work += parameters[layer.weights].rows * parameters[layer.weights].cols;
+
+  [[nodiscard]] bool has(std::string_view name) const { return find(name) != nullptr; }
+  [[nodiscard]] Index integer(std::string_view name) const { return get<Index>(name); }
+  [[nodiscard]] bool flag(std::string_view name) const { return integer(name) != 0; }
+  [[nodiscard]] double number(std::string_view name) const {
+    const Index* whole = std::get_if<Index>(find(name));
+    return whole != nullptr ? static_cast<double>(*whole) : get<double>(name);
+  }
+
+  template <class Meaning>
+  [[nodiscard]] Meaning choice(
+      std::string_view name,
+      std::initializer_list<std::pair<std::string_view, Meaning>> meanings) const {
+    const auto& given = get<std::string>(name);
+    for (const auto& [word, meaning] : meanings) {
+      if (word == given) return meaning;
     }
-    return work;
+    throw std::invalid_argument("unknown " + std::string(name) + ": " + given);
   }
+
+ private:
+  [[nodiscard]] const Value* find(std::string_view name) const {
+    for (const auto& [key, value] : fields_) {
+      if (key == name) return &value;
+    }
+    return nullptr;
+  }
+
+  template <class T>
+  [[nodiscard]] const T& get(std::string_view name) const {
+    const T* value = std::get_if<T>(find(name));
+    if (value == nullptr) throw std::invalid_argument(std::string(name) + " is missing or unfit");
+    return *value;
+  }
+
+  std::vector<std::pair<std::string, Value>> fields_;
 };
+
+struct Node {
+  std::string op;
+  std::vector<Index> inputs;  // earlier nodes
+  Options options;            // a tensor is given by its place among the call's
+};
+
+// The last node is the result. Shapes are not a part of it: they follow from the tensors.
+using Graph = std::vector<Node>;
+
+struct Examples {
+  Table inputs;
+  Table targets;  // may have no parts
+  const double* weights = nullptr;
+};
+
+enum class Optimizer : std::uint8_t { adam, sgd };
 
 struct TrainingSettings {
   Dtype precision = Dtype::f32;
   // With float32: products round their factors to bfloat16, if the CPU multiplies those.
   bool bfloat16 = false;
   Index batch_size = 1;
-  // Leading layers that only transform the data. Noise enters after them.
-  Index frozen_layers = 0;
-  Loss loss = Loss::squared_error;
-  Noise noise = Noise::none;
-  // Three rows with one entry per corrupted column: the level, then pepper and salt.
-  DenseView noise_table;
   Optimizer optimizer = Optimizer::adam;
   double momentum = 0;
   double weight_decay = 0;
   double weight_elimination = 0;
   // The share of each batch's worst rows that gives no gradient.
   double trim_fraction = 0;
-  // NaN is a gap: zero as an input, and left out of the loss as a target.
-  bool gaps = false;
   std::uint64_t seed = 0;
 };
 
-struct Examples {
-  Table inputs;
-  Table targets;  // without parts: the clean input of the first trained layer
-  const double* weights = nullptr;
-};
+// What training does with a tensor.
+enum class Role : std::uint8_t { fixed, trained, penalised };
 
 }  // namespace eigencoder

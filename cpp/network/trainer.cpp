@@ -1,8 +1,7 @@
 #include "network/trainer.hpp"
 
-#include <deque>
-
-#include "network/pass.hpp"
+#include "network/optimizer.hpp"
+#include "network/program.hpp"
 #include "runtime/float_mode.hpp"
 
 namespace eigencoder {
@@ -34,43 +33,45 @@ class PanelTrainer final : public Trainer {
  public:
   using T = SumOf<Word>;
 
-  PanelTrainer(const Network& network, const TrainingSettings& settings)
-      : work_per_row_(network.work_per_row()), plan_(settings, work_per_row_), penalty_(settings) {
-    model_.layers = network.layers;
-    model_.settings = settings;
-    if (settings.noise != Noise::none) model_.noise_table = pack<T>(settings.noise_table);
-    for (const DenseView& matrix : network.parameters) {
-      model_.parameters.push_back(
-          {Factor<Word>(pack<T>(matrix)), {matrix.rows, matrix.cols}, {matrix.rows, matrix.cols}});
-    }
-    model_.widths.push_back(network.inputs());
-    std::vector<bool> trained(network.parameters.size());
-    for (const Layer& layer : network.layers) {
-      if (std::ssize(model_.widths) > settings.frozen_layers) {
-        trained[layer.weights] = trained[layer.bias] = true;
-        model_.parameters[layer.weights].penalised = true;
-      }
-      model_.widths.push_back(network.weights_of(layer).cols);
-    }
-    for (Index parameter = 0; parameter < std::ssize(trained); ++parameter) {
-      if (trained[parameter]) add_blocks(parameter);
+  PanelTrainer(const Graph& graph, std::span<const DenseView> tensors, std::span<const Role> roles,
+               const Examples& examples, const TrainingSettings& settings)
+      : settings_(settings),
+        parameters_(tensors.size()),
+        packed_(tensors.size()),
+        program_(graph, {tensors, roles, packed_}, examples, settings.trim_fraction),
+        work_per_row_(std::max<Index>(1, program_.work().weights)),
+        plan_(settings, work_per_row_),
+        penalty_(settings) {
+    for (Index i = 0; i < std::ssize(tensors); ++i) {
+      Parameter<Word>& parameter = parameters_[i];
+      parameter.value = Factor<Word>(pack<T>(tensors[i]));
+      packed_[i] = &parameter.value;
+      if (roles[i] == Role::fixed) continue;
+      parameter.velocity = PanelMatrix<T>(tensors[i].rows, tensors[i].cols);
+      parameter.mean_square = PanelMatrix<T>(tensors[i].rows, tensors[i].cols);
+      parameter.penalised = roles[i] == Role::penalised;
+      trained_.push_back(i);
+      add_blocks(i);
     }
     // A thread then updates the panels that it multiplies by, and they stay in its cache.
     std::ranges::stable_sort(blocks_, {}, [&](const ParameterBlock& block) {
       constexpr Index kSlices = 8;
-      return block.cols.begin * kSlices / model_.parameters[block.parameter].value.cols();
+      return block.cols.begin * kSlices / parameters_[block.parameter].value.cols();
     });
     for (const ParameterBlock& block : blocks_) {
       first_squares_.push_back(first_squares_.back() + ceil_div(block.rows.size(), kWidth));
     }
-    for (Index lane = 0; lane < plan_.lanes; ++lane) lanes_.emplace_back(model_, plan_.chunk_rows);
+    Team alone;
+    program_.prepare({settings.batch_size, plan_.chunk_rows}, alone);
+    lanes_.resize(plan_.lanes);
+    for (Lane& lane : lanes_) lane.frame = program_.frame(plan_.chunk_rows);
     if (plan_.chunk_rows < settings.batch_size) allocate_gradients();
   }
 
   double train(const Examples& examples, std::span<const std::int64_t> order,
                std::span<const double> rates, Index steps_taken, Resources resources) override {
     const FlushDenormals flush;
-    const Index batch_size = model_.settings.batch_size;
+    const Index batch_size = settings_.batch_size;
     // A tiny step gives a second thread nothing worth its wait.
     if (batch_size * work_per_row_ < kSmallestSharedStep) resources.threads = 1;
     Team team(resources_for(3 * std::ssize(order) * work_per_row_, resources));
@@ -80,8 +81,8 @@ class PanelTrainer final : public Trainer {
       const RowSelection next{
           {batch.range.end, std::min(batch.range.end + batch_size, std::ssize(order))},
           order.data()};
-      const RandomField random = RandomField(model_.settings.seed).split(steps_taken + step);
-      const Update<T> update(model_.settings, rates[step], steps_taken + step + 1);
+      const RandomField random = RandomField(settings_.seed).split(steps_taken + step);
+      const Update<T> update(settings_, rates[step], steps_taken + step + 1);
       loss += batch.size() <= plan_.chunk_rows
                   ? fused_step(examples, batch, next, random, update, team)
                   : chunked_step(examples, batch, random, update, team);
@@ -95,44 +96,42 @@ class PanelTrainer final : public Trainer {
     allocate_gradients();
     Team team(resources_for(3 * examples.inputs.rows * work_per_row_, resources));
     const double loss =
-        accumulate(examples, {{0, examples.inputs.rows}}, RandomField(model_.settings.seed), team,
+        accumulate(examples, {{0, examples.inputs.rows}}, RandomField(settings_.seed), team,
                    [](const ParameterBlock& /*block*/, const T* /*gradient*/) {});
     for (std::size_t i = 0; i < outputs.size(); ++i) {
-      unpack(lanes_.front().gradients[i], outputs[i], {0, outputs[i].rows});
+      unpack(lanes_.front().gradients[trained_[i]], outputs[i], {0, outputs[i].rows});
     }
     return loss;
   }
 
-  void read(Slot slot, Index parameter, const Output& output) override {
-    unpack(matrix(slot, parameter), output, {0, output.rows});
+  void read(Slot slot, Index tensor, const Output& output) override {
+    unpack(matrix(slot, tensor), output, {0, output.rows});
   }
 
-  void set_moments(Index parameter, const DenseView& velocity, const DenseView& energy) override {
-    model_.parameters[parameter].velocity = pack<T>(velocity);
-    model_.parameters[parameter].energy = pack<T>(energy);
+  void write(Slot slot, Index tensor, const DenseView& values) override {
+    gather(values, {0, values.rows}, {0, values.cols}, matrix(slot, tensor));
+    if (slot == Slot::value) parameters_[tensor].value.refresh({0, values.rows}, {0, values.cols});
   }
 
  private:
   static constexpr Index kWidth = kPanelWidth<T>;
 
-  struct Lane {
-    Lane(const Model<Word>& model, Index capacity) : pass(model, capacity) {}
-
-    Pass<Word> pass;
+  struct alignas(kCacheLineBytes) Lane {
+    Frame<Word> frame;
     std::vector<PanelMatrix<T>> gradients;
     double loss = 0;
   };
 
   PanelMatrix<T>& matrix(Slot slot, Index index) {
-    Parameter<Word>& parameter = model_.parameters[index];
+    Parameter<Word>& parameter = parameters_[index];
     if (slot == Slot::value) return parameter.value;
-    return slot == Slot::velocity ? parameter.velocity : parameter.energy;
+    return slot == Slot::velocity ? parameter.velocity : parameter.mean_square;
   }
 
   // Successive blocks cover the same rows, whose activations then stay in the second-level cache.
   void add_blocks(Index parameter) {
     constexpr Index kTallestBlock = 256;
-    const PanelMatrix<T>& value = model_.parameters[parameter].value;
+    const PanelMatrix<T>& value = parameters_[parameter].value;
     const Index step =
         round_up(ceil_div(value.rows(), ceil_div(value.rows(), kTallestBlock)), kWidth);
     for (Index part = 0; part * step < value.rows(); ++part) {
@@ -146,8 +145,8 @@ class PanelTrainer final : public Trainer {
   void allocate_gradients() {
     for (Lane& lane : lanes_) {
       if (!lane.gradients.empty()) continue;
-      for (const Parameter<Word>& parameter : model_.parameters) {
-        lane.gradients.emplace_back(parameter.value.rows(), parameter.value.cols());
+      for (const Parameter<Word>& parameter : parameters_) {
+        lane.gradients.emplace_back(parameter.velocity.rows(), parameter.velocity.cols());
       }
     }
   }
@@ -167,18 +166,24 @@ class PanelTrainer final : public Trainer {
     });
   }
 
+  double pass(Frame<Word>& frame, const Chunk& chunk) const {
+    frame.chunk = chunk;
+    program_.forward(frame);
+    return program_.backward(frame);
+  }
+
   // The optimizer spends each square of the gradient as soon as it exists, so none is stored.
   // Meanwhile the next batch arrives from memory, a little with each square.
   double fused_step(const Examples& examples, RowSelection batch, RowSelection next,
                     RandomField random, const Update<T>& update, Team& team) {
-    Pass<Word>& pass = lanes_.front().pass;
+    Frame<Word>& frame = lanes_.front().frame;
     const double loss =
-        pass.run(examples, {batch, 1.0 / static_cast<double>(batch.size()), random}, team);
+        pass(frame, {&examples, batch, 0, random, 1.0 / static_cast<double>(batch.size()), &team});
     for_squares(team, batch.size() + kUpdateWork, [&](const ParameterBlock& block, Index square) {
       prefetch(examples.inputs, next.slice(nth_share(square, first_squares_.back(), next.size())));
-      Parameter<Word>& parameter = model_.parameters[block.parameter];
+      Parameter<Word>& parameter = parameters_[block.parameter];
       Square<T> gradient;
-      pass.gradient(block, gradient.data(), Write::replace);
+      program_.gradient(frame, block, gradient.data(), Write::replace);
       penalty_.add_gradient(parameter, block, gradient.data());
       update.apply(parameter, block, gradient.data());
     });
@@ -189,7 +194,7 @@ class PanelTrainer final : public Trainer {
                       const Update<T>& update, Team& team) {
     return accumulate(examples, batch, random, team,
                       [&](const ParameterBlock& block, const T* gradient) {
-                        update.apply(model_.parameters[block.parameter], block, gradient);
+                        update.apply(parameters_[block.parameter], block, gradient);
                       });
   }
 
@@ -208,12 +213,12 @@ class PanelTrainer final : public Trainer {
       const Range share = nth_share(index, lanes, chunks);
       lane.loss = 0;
       for (Index chunk = share.begin; chunk < share.end; ++chunk) {
-        const RowSelection rows = batch.slice(nth_block(chunk, plan_.chunk_rows, batch.size()));
-        lane.loss += lane.pass.run(
-            examples, {rows, 1.0 / static_cast<double>(batch.size()), random.split(chunk)}, crew);
+        const Range rows = nth_block(chunk, plan_.chunk_rows, batch.size());
+        lane.loss += pass(lane.frame, {&examples, batch.slice(rows), rows.begin, random,
+                                       1.0 / static_cast<double>(batch.size()), &crew});
         for_squares(crew, rows.size(), [&](const ParameterBlock& block, Index /*square*/) {
-          lane.pass.gradient(block, gradient_of(lane, block),
-                             chunk == share.begin ? Write::replace : Write::add);
+          program_.gradient(lane.frame, block, gradient_of(lane, block),
+                            chunk == share.begin ? Write::replace : Write::add);
         });
         team.checkpoint(thread);
       }
@@ -232,7 +237,7 @@ class PanelTrainer final : public Trainer {
         const T* part = gradient_of(lanes_[lane], block);
         for (Index i = 0; i < block.rows.size() * kWidth; ++i) total[i] += part[i];
       }
-      penalty_.add_gradient(model_.parameters[block.parameter], block, total);
+      penalty_.add_gradient(parameters_[block.parameter], block, total);
       spend(block, total);
     });
     double loss = 0;
@@ -246,23 +251,29 @@ class PanelTrainer final : public Trainer {
   static constexpr Index kStepsPerCheck = 16;
   static constexpr Index kSmallestSharedStep = 100'000;
 
-  Model<Word> model_;
+  TrainingSettings settings_;
+  std::vector<Parameter<Word>> parameters_;
+  std::vector<const Factor<Word>*> packed_;
+  std::vector<Index> trained_;
+  Program<Word> program_;
   Index work_per_row_;
   Plan plan_;
   Penalty<T> penalty_;
   std::vector<ParameterBlock> blocks_;
   std::vector<Index> first_squares_{0};  // of each block, then their total
-  std::deque<Lane> lanes_;               // a Pass points into itself, so lanes must not move
+  std::vector<Lane> lanes_;
 };
 
 }  // namespace
 
-std::unique_ptr<Trainer> Trainer::create(const Network& network, const TrainingSettings& settings) {
+std::unique_ptr<Trainer> Trainer::create(const Graph& graph, std::span<const DenseView> tensors,
+                                         std::span<const Role> roles, const Examples& examples,
+                                         const TrainingSettings& settings) {
   if (settings.bfloat16 && settings.precision == Dtype::f32) {
-    return std::make_unique<PanelTrainer<BfloatWord>>(network, settings);
+    return std::make_unique<PanelTrainer<BfloatWord>>(graph, tensors, roles, examples, settings);
   }
   return with_float_type(settings.precision, [&]<class T>(T /*type*/) -> std::unique_ptr<Trainer> {
-    return std::make_unique<PanelTrainer<T>>(network, settings);
+    return std::make_unique<PanelTrainer<T>>(graph, tensors, roles, examples, settings);
   });
 }
 

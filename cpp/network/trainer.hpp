@@ -8,12 +8,16 @@
 
 namespace eigencoder {
 
-enum class Slot : std::uint8_t { value, velocity, energy };
+enum class Slot : std::uint8_t { value, velocity, mean_square };
 
-// Holds a network's parameters and optimizer state in panels, from one call to the next.
+// Holds a graph's tensors and the optimizer's state in panels, from one call to the next. It lowers
+// the sum of the graph's losses.
 class Trainer {
  public:
-  static std::unique_ptr<Trainer> create(const Network& network, const TrainingSettings& settings);
+  // `roles` has an entry per tensor. Every later call's examples have the columns of `examples`.
+  static std::unique_ptr<Trainer> create(const Graph& graph, std::span<const DenseView> tensors,
+                                         std::span<const Role> roles, const Examples& examples,
+                                         const TrainingSettings& settings);
   virtual ~Trainer() = default;
 
   // Takes one step per batch of `order`, at the matching rate, after `steps_taken` earlier ones.
@@ -22,12 +26,13 @@ class Trainer {
                        std::span<const double> rates, Index steps_taken, Resources resources) = 0;
 
   // Writes the gradient of the mean loss over all rows, with the penalties, one matrix per
-  // parameter. Returns the sum of the rows' weighted losses.
+  // trained tensor. Returns the sum of the rows' weighted losses.
   virtual double gradients(const Examples& examples, std::span<const Output> outputs,
                            Resources resources) = 0;
 
-  virtual void read(Slot slot, Index parameter, const Output& output) = 0;
-  virtual void set_moments(Index parameter, const DenseView& velocity, const DenseView& energy) = 0;
+  // Of a trained tensor.
+  virtual void read(Slot slot, Index tensor, const Output& output) = 0;
+  virtual void write(Slot slot, Index tensor, const DenseView& values) = 0;
 };
 
 }  // namespace eigencoder

@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from . import linalg
     from . import plot as plot
     from ._config import show_config
+    from ._files.onnx import to_onnx
     from ._loading import load
-    from ._onnx import to_onnx
     from .anomaly import AnomalyDetector
     from .autoencoder import Autoencoder, DenoisingAutoencoder
     from .pca import PCA, LinearAutoencoder
@@ -43,7 +43,7 @@ _HOMES = {
     "PCA": "pca",
     "load": "_loading",
     "show_config": "_config",
-    "to_onnx": "_onnx",
+    "to_onnx": "_files.onnx",
 }
 
 

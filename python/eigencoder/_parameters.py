@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ._backends import BACKENDS
+
 
 class Rule(NamedTuple):
     accepts: Callable[[Any], bool]
@@ -89,6 +91,13 @@ def per_item(name: str, value: Any, count: int, items: str) -> list[Any]:
             f"{name} needs one value, or one for each of {count} {items}; got {value!r}."
         )
     return list(value)
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class CommonParameters:
+    backend: str = parameter("auto", one_of(*BACKENDS))
+    n_threads: int | None = parameter(None, NONE | integer(1))
+    verbose: bool | int | str = parameter("auto", AUTO | FLAG | integer(0))
 
 
 def draw_seed(random_state: Any) -> int:

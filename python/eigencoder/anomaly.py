@@ -1,37 +1,32 @@
 """Outlier detection by reconstruction error."""
 
-import copy
 import warnings
-from collections.abc import Iterator
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
+from types import MappingProxyType
 from typing import Any, Self
 
 import numpy as np
-import scipy.sparse
 from sklearn.base import OutlierMixin, clone
 from sklearn.utils import Tags
 
-from ._backends import beside, namespace_of, to_host
-from ._backends.spec import Affine, Table
+from ._backends import beside, namespace_of, on_device, to_host
+from ._backends.spec import UNSCALED, Affine, Table
 from ._data.columns import ColumnStats
-from ._data.inputs import float_chunks, frame_like, is_dask, result_type, take_rows
+from ._data.inputs import float_chunks, frame_like, is_dask, take_rows
 from ._data.scaling import choose_space
 from ._data.survey import Readings, Survey, sample_size
-from ._estimators.base import Estimator, Shapes, column_shapes, row_wise, transaction
+from ._estimators.base import Estimator, column_names, row_wise, transaction
 from ._estimators.subspace import Subspace
+from ._graph.graph import Export, Network, Output
+from ._models.export import in_user_units
+from ._models.fitted import FittedDetector, Grouping
 from ._models.groups import find_groups, nearest
+from ._models.recipe import Choices
+from ._models.scoring import ERRORS, SCORE, VERDICT, VERDICTS, for_scoring, scoring_network
 from ._native.machine import require_memory
-from ._parameters import (
-    AUTO,
-    NONE,
-    RANDOM_STATE,
-    Rule,
-    draw_seed,
-    number,
-    one_of,
-    parameter,
-)
+from ._parameters import AUTO, NONE, RANDOM_STATE, Rule, draw_seed, number, one_of, parameter
 from ._training.dataset import scaled_values
 from ._types import Array, Matrix
 from .autoencoder import Autoencoder, DenoisingAutoencoder
@@ -47,12 +42,11 @@ _MOST_HELD_OUT = 20_000
 # The default model trains briefly: given longer, it starts to learn the outliers too.
 _STEPS = 300
 _BATCH = 64
-_BLOCK_ENTRIES = 2**17
+_TRIM_FRACTION = 0.25
 _WEIGHING_ROWS = 2000
 _USUAL_ERROR_FLOOR = 0.1  # of the columns' mean, so that no column's weight grows without bound
 _TIE = 1e-6  # equal rows' scores are this close, relative to their size
 _ROUNDING = 1e-4  # of a score, between precisions and runtimes
-LARGEST_INPUT = 1e15  # to a model, in the scaled space: its square still fits float32
 
 
 def _column_means(errors: Array) -> Array:
@@ -103,6 +97,8 @@ class AnomalyDetector(OutlierMixin, Estimator):
         Rows that score below it are flagged.
     estimators_ : list
         The fitted model of each group.
+    recipe_ : read-only mapping
+        Each parameter that was "auto", with the value that the fit used.
 
     Examples
     --------
@@ -130,6 +126,27 @@ class AnomalyDetector(OutlierMixin, Estimator):
     def _gaps(self) -> bool:
         return "ignore" in (self.missing, getattr(self.estimator, "missing", None))
 
+    @property
+    def recipe_(self) -> Mapping[str, Any]:
+        """Each parameter that was "auto", with the value that the fit used."""
+        self._require_fitted()
+        return MappingProxyType(self._fitted_.chosen)
+
+    def __eigencoder_state__(self) -> FittedDetector:
+        return self._fitted_._replace(estimators=self.estimators_, offset=float(self.offset_))
+
+    def __eigencoder_adopt__(self, fitted: FittedDetector) -> None:
+        self._fitted_, self.estimators_, self.offset_ = fitted, fitted.estimators, fitted.offset
+        self._scoring_scale_ = for_scoring(fitted.grouping.scaling)
+
+    def __eigencoder_graph__(self) -> Export:
+        fitted = self._fitted_
+        core, single = self._scorer(
+            fitted.grouping, self.estimators_, fitted.gap_costs, self.offset_
+        )
+        outputs = Output("predict", VERDICT, labels=VERDICTS), Output("score_samples", SCORE, True)
+        return Export(in_user_units(core, self._scoring_scale_), outputs, single)
+
     @transaction(fresh=True)
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn what is normal. X may hold some outliers; y is ignored."""
@@ -139,47 +156,56 @@ class AnomalyDetector(OutlierMixin, Estimator):
 
             X = row_chunks(float_chunks(X))
         stats = self._column_stats(X)
-        stats.require_finite("X", self._column_names(), self._gaps)
+        stats.require_finite("X", column_names(self), self._gaps)
         rows, cols = X.shape
         if rows < 3:
             raise ValueError(f"AnomalyDetector needs at least 3 rows; got n_samples={rows}.")
-        seed = draw_seed(self.random_state)
+        seed, choose = draw_seed(self.random_state), Choices(self, on_device(X))
         sample = np.random.default_rng([seed, 1]).choice(rows, min(rows, sample_size(cols)), False)
         table = Readings(stats, take_rows(X, np.sort(sample)), rows, partial(self._column_stats, X))
-        shift, factor, limits = choose_space(Survey.of(table, self.scale), self.scale).scaling
+        survey = Survey.of(table, self.scale)
+        scale = choose.scale(survey)
+        shift, factor, limits = choose_space(survey, scale).scaling
         ones = np.ones(cols)
-        # The limits keep wild cells out of training. A score takes each cell as it is.
-        self._scaling_ = Affine(
+        scaling = Affine(
             0 * ones if shift is None else shift, ones if factor is None else factor, limits
         )
+        own = (
+            _TRIM_FRACTION
+            if self.estimator is None
+            else getattr(self.estimator, "trim_fraction", 0)
+        )
+        trim = float(choose("trim_fraction", float(own)))
 
         rng = np.random.default_rng(seed)
         needed = np.ceil(1 / self.false_alarm_rate)
         held = int(min(max(min(_HELD_OUT_SHARE * rows, _MOST_HELD_OUT), needed), rows // 3))
         used = rows if self.estimator is not None else min(rows, held + _STEPS * _BATCH)
         chosen = rng.choice(rows, used, replace=False)
-        training = np.sort(chosen[held:])
-        self._column_weights_ = ones
+        Z = self._scaled_rows(X, np.sort(chosen[held:]), scaling)
         if self.estimator is not None:
-            self._fit_estimator(X, training, rng)
+            grouping = Grouping(scaling, np.zeros((1, cols)), np.zeros(1, np.int32), ones)
+            models = [self._fit_estimator(Z, trim, rng)]
         else:
-            Z = self._training_rows(X, training)
-            self._fit_groups(Z, rng)
-            if self.scale == "feature":
-                self._weigh_columns(Z[:: -(-len(Z) // _WEIGHING_ROWS)])
+            grouping = Grouping(scaling, *find_groups(Z, rng), ones)
+            models = self._fit_groups(Z, grouping, scale, trim, rng)
+            if scale == "feature":
+                grouping = self._weighed(Z[:: -(-len(Z) // _WEIGHING_ROWS)], grouping, models)
 
         calibration = take_rows(X, np.sort(chosen[:held]))
         if limits is not None:
             # A row with a wild cell is not normal, and would take the threshold with it.
             wild = ((calibration < limits[0]) | (calibration > limits[1]))[:, stats.varies]
             calibration = calibration if wild.any(axis=1).all() else calibration[~wild.any(axis=1)]
-        errors = self._errors(self._training_values(calibration))
-        self._usual_errors_ = _column_means(errors)
-        self._blank_error_ = 2 * float(np.nansum(errors, axis=1).max()) + 1
+        errors = self._raw_errors(scaled_values(Table([calibration], scaling)), grouping, models)
+        blank = (2 * float(np.nansum(errors, axis=1).max()) + 1) / cols
+        gap_costs = np.stack([_column_means(errors), blank * ones])
+        self.__eigencoder_adopt__(
+            FittedDetector(grouping, models, gap_costs, ones[:0], 0, choose.made)
+        )
         self._calibrate(calibration, warn=self.contamination is None)
         if self.contamination is not None:
-            scores = np.asarray(to_host(self._lazy_scores(X)), np.float64)
-            self.offset_ = _threshold_between(scores, self.contamination)
+            self.offset_ = _threshold_between(self._host_scores(X), self.contamination)
         return self
 
     @transaction(fresh=False)
@@ -189,83 +215,79 @@ class AnomalyDetector(OutlierMixin, Estimator):
         return self
 
     def _calibrate(self, X: Matrix, warn: bool) -> None:
-        scores = np.sort(np.asarray(to_host(self._lazy_scores(X)), np.float64))
         # Slightly lowered, so that rounding cannot flag a row that ties with the threshold.
-        self._calibration_ = scores * (1 + _ROUNDING)
-        count = len(self._calibration_)
+        scores = np.sort(self._host_scores(X)) * (1 + _ROUNDING)
         # A new normal row falls below the k-th lowest of n scores with probability k / (n + 1).
-        rank = int(self.false_alarm_rate * (count + 1) + 1e-9)
+        rank = int(self.false_alarm_rate * (len(scores) + 1) + 1e-9)
         if rank == 0 and warn:
             warnings.warn(
-                f"{count} calibration rows cannot give a false_alarm_rate of "
-                f"{self.false_alarm_rate:g}; the rate will be about {1 / (count + 1):.2g}.",
+                f"{len(scores)} calibration rows cannot give a false_alarm_rate of "
+                f"{self.false_alarm_rate:g}; the rate will be about {1 / (len(scores) + 1):.2g}.",
                 stacklevel=4,
             )
-        self.offset_ = float(self._calibration_[max(rank, 1) - 1])
+        self._fitted_ = self._fitted_._replace(calibration=scores)
+        self.offset_ = float(scores[max(rank, 1) - 1])
 
     def _column_stats(self, X: Matrix, limits: Array | None = None) -> ColumnStats:
         if not is_dask(X):
             return ColumnStats.of(self._backend(X), X, None, limits)
         from ._data.chunks import column_stats
 
-        return column_stats(self, X if limits is None else X.clip(*limits))
+        return column_stats(self.backend, X if limits is None else X.clip(*limits))
 
-    def _training_values(self, X: Matrix) -> Matrix:
-        return scaled_values(Table([X], self._scaling_))
-
-    def _training_rows(self, X: Matrix, rows: Array) -> Array:
+    def _scaled_rows(self, X: Matrix, rows: Array, scaling: Affine) -> Matrix:
+        if is_dask(X) and self.estimator is not None:
+            return scaled_values(Table([X[rows]], scaling))
         require_memory(24.0 * len(rows) * X.shape[1], "The scaled training rows")
-        return self._training_values(np.ascontiguousarray(take_rows(X, rows)))
+        return scaled_values(Table([np.ascontiguousarray(take_rows(X, rows))], scaling))
 
-    def _fit_groups(self, Z: Array, rng: np.random.Generator) -> None:
-        self._centres_, self._groups_ = find_groups(Z, rng)
-        labels = nearest(Z, self._centres_)
+    def _fit_groups(
+        self, Z: Array, grouping: Grouping, scale: str | None, trim: float, rng: np.random.Generator
+    ) -> list[Any]:
+        labels = nearest(Z, grouping.centres)
         # The noise is a share of the columns' spread, whatever their scale.
         stats = ColumnStats.of(self._backend(Z), Z)
         spread = float(np.sqrt(stats.squares.sum() / max(stats.weight.sum(), 1))) or 1.0
-        cols = Z.shape[1]
-        self.estimators_: list[Any] = []
-        for group in range(self._groups_.max() + 1):
-            own = self._groups_[labels] == group
+        models = []
+        for group in range(grouping.groups.max() + 1):
+            own = grouping.groups[labels] == group
             own = own if own.any() else ~own
-            rows = Z[own] - self._centres_[labels[own]]
+            rows = Z[own] - grouping.centres[labels[own]]
             model = DenoisingAutoencoder(
-                (32, int(np.clip(cols // 2, 2, 16))),
+                (32, int(np.clip(Z.shape[1] // 2, 2, 16))),
                 activation="tanh",
                 code_activation="tanh",
                 noise="gaussian",
                 noise_level=1.4 * spread,
                 init="random",
                 learning_rate=6e-3,
-                scale=None if self.scale == "feature" else "global",
+                scale=None if scale == "feature" else "global",
                 batch_size=_BATCH,
                 epochs=int(np.clip(round(_STEPS / -(-len(rows) // _BATCH)), 1, 300)),
-                trim_fraction=0.25 if self.trim_fraction == "auto" else float(self.trim_fraction),
+                trim_fraction=trim,
                 missing=self.missing,
                 random_state=int(rng.integers(2**31)),
                 backend=self.backend,
                 n_threads=self.n_threads,
                 verbose=self.verbose,
             )
-            self.estimators_.append(model.fit(rows))
+            models.append(model.fit(rows))
+        return models
 
-    def _weigh_columns(self, Z: Array) -> None:
+    def _weighed(self, Z: Array, grouping: Grouping, models: list[Any]) -> Grouping:
         """From training rows, which leaves the calibration rows as fresh as any others."""
-        usual = _column_means(self._errors(Z))
-        if usual.any():
-            self._column_weights_ = 1 / (usual / usual.mean() + _USUAL_ERROR_FLOOR)
+        usual = _column_means(self._raw_errors(Z, grouping, models))
+        if not usual.any():
+            return grouping
+        return grouping._replace(column_weights=1 / (usual / usual.mean() + _USUAL_ERROR_FLOOR))
 
-    def _fit_estimator(self, X: Matrix, rows: Array, rng: np.random.Generator) -> None:
+    def _fit_estimator(self, Z: Matrix, trim: float, rng: np.random.Generator) -> Any:
         model = clone(self.estimator)
-        vars(model).pop("_sklearn_output_config", None)
         for name, unset in (("backend", "auto"), ("n_threads", None)):
             if getattr(model, name) == unset:
                 setattr(model, name, getattr(self, name))
-        Z = self._training_values(X[rows]) if is_dask(X) else self._training_rows(X, rows)
-        trim = None if self.trim_fraction == "auto" else float(self.trim_fraction)
         if isinstance(model, Autoencoder):
-            model.missing = "ignore" if self._gaps else "error"
-            model.trim_fraction = model.trim_fraction if trim is None else trim
+            model.missing, model.trim_fraction = "ignore" if self._gaps else "error", trim
             if model.random_state is None:
                 model.random_state = int(rng.integers(2**31))
         elif self._gaps:
@@ -273,82 +295,44 @@ class AnomalyDetector(OutlierMixin, Estimator):
         model.fit(Z)
         for _ in range(3 if trim and isinstance(model, Subspace) else 0):
             errors = np.asarray(model.reconstruction_error(Z))
-            model.fit(Z, sample_weight=errors <= np.quantile(errors, 1 - (trim or 0)))
-        self._centres_, self._groups_ = np.zeros((1, X.shape[1])), np.zeros(1, np.int32)
-        self.estimators_ = [model]
-
-    def _scaled_blocks(self, X: Matrix) -> Iterator[Matrix]:
-        xp = namespace_of(X)
-        shift, factor = xp.asarray(self._scaling_.shift), xp.asarray(self._scaling_.factor)
-        step = max(64, (_BLOCK_ENTRIES if xp is np else 2**24) // X.shape[1])
-        for start in range(0, X.shape[0], step):
-            block = X[start : start + step]
-            block = block.toarray() if scipy.sparse.issparse(block) else block
-            Z = block.astype(np.float64, order="C")
-            with np.errstate(over="ignore"):
-                Z -= shift
-                Z *= factor
-            if not (Z.min() > -LARGEST_INPUT and Z.max() < LARGEST_INPUT):
-                if xp.isinf(block).any() if self._gaps else not xp.isfinite(block).all():
-                    self._refuse(X, self._gaps)
-                Z = Z.clip(-LARGEST_INPUT, LARGEST_INPUT)
-            yield Z
-
-    def _errors(self, Z: Matrix) -> Matrix:
-        """Turns Z into each entry's weighted squared error. Gaps stay NaN."""
-        centres = beside(Z, self._centres_)
-        labels = nearest(Z, centres) if len(centres) > 1 else 0
-        Z -= centres[labels]
-        if len(self.estimators_) == 1:
-            Z -= self._with_own_backend(self.estimators_[0]).reconstruct(Z)
-        else:
-            groups = beside(Z, self._groups_)[labels]
-            for group, model in enumerate(self.estimators_):
-                if len(own := Z[groups == group]):
-                    Z[groups == group] = own - self._with_own_backend(model).reconstruct(own)
-        Z *= Z
-        Z *= beside(Z, self._column_weights_)
-        return Z
-
-    def _with_own_backend(self, model: Any) -> Any:
-        """The detector's settings rule, also when they are changed after ``fit``."""
-        if (model.backend, model.n_threads) != (self.backend, self.n_threads):
-            model = copy.copy(model)
-            model.backend, model.n_threads = self.backend, self.n_threads
+            model.fit(Z, sample_weight=errors <= np.quantile(errors, 1 - trim))
         return model
 
-    def _contributions(self, Z: Matrix) -> Matrix:
-        errors = self._errors(Z)
-        if not self._gaps:
-            return errors
-        xp = namespace_of(Z)
-        gaps = xp.isnan(errors)
-        present = (~gaps).sum(axis=1, keepdims=True)
-        average = xp.where(gaps, 0, errors).sum(axis=1, keepdims=True) / xp.maximum(present, 1)
-        average = xp.where(present > 0, average, self._blank_error_ / Z.shape[1])
-        return xp.where(gaps, xp.maximum(average, beside(Z, self._usual_errors_)), errors)
+    def _scorer(
+        self, grouping: Grouping, models: list[Any], gap_costs: Array | None, offset: float = 0.0
+    ) -> tuple[Network, bool]:
+        """The graph on scaled rows, and whether float32 will do for it."""
+        exports = [model.__eigencoder_graph__() for model in models]
+        networks = [export.network for export in exports]
+        # Taking a centre or an offset away cancels digits.
+        single = bool(
+            exports[0].single and grouping.scaling.limits is not None and not grouping.centres.any()
+        )
+        return scoring_network(
+            grouping, networks, gap_costs if self._gaps else None, offset
+        ), single
 
-    def _scores(self, X: Matrix) -> Matrix:
-        blocks = [-self._contributions(Z).sum(axis=1) for Z in self._scaled_blocks(X)]
-        return namespace_of(X).concatenate(blocks).astype(result_type(X), copy=False)
+    def _raw_errors(self, Z: Array, grouping: Grouping, models: list[Any]) -> Array:
+        """Each scaled entry's weighted squared error. Gaps stay NaN."""
+        (graph, tensors), single = self._scorer(grouping, models, None)
+        return self._forward(
+            graph.up_to(ERRORS), tensors, Z, UNSCALED, UNSCALED, single, self._gaps
+        )
 
-    def _lazy_scores(self, X: Matrix) -> Matrix:
-        return self.score_samples(X) if is_dask(X) else self._scores(X)
+    def _value_of(self, node: str, X: Matrix) -> Matrix:
+        fitted = self._fitted_
+        (graph, tensors), single = self._scorer(fitted.grouping, self.estimators_, fitted.gap_costs)
+        scaling = self._scoring_scale_
+        return self._forward(graph.up_to(node), tensors, X, scaling, UNSCALED, single, self._gaps)
 
-    def _expected_shapes(self) -> Shapes:
-        cols, centres = self.n_features_in_, len(self._groups_)
-        shapes = column_shapes("column", cols, self._scaling_)
-        shapes["usual errors"] = self._usual_errors_, (cols,)
-        shapes["column weights"] = self._column_weights_, (cols,)
-        shapes["centres"] = self._centres_, (centres, cols)
-        shapes["groups"] = np.unique(self._groups_), (len(self.estimators_),)
-        shapes["calibration scores"] = self._calibration_, (self._calibration_.size,)
-        return shapes
+    def _host_scores(self, X: Matrix) -> Array:
+        scores = self.score_samples(X) if is_dask(X) else self._value_of(SCORE, X)[:, 0]
+        return np.asarray(to_host(scores), np.float64)
 
     @row_wise
     def score_samples(self, X: Any) -> Matrix:
         """Minus each row's sum of weighted squared errors. Higher is more typical."""
-        return self._scores(self._input(X))
+        return self._value_of(SCORE, self._input(X))[:, 0]
 
     @row_wise
     def decision_function(self, X: Any) -> Matrix:
@@ -364,7 +348,7 @@ class AnomalyDetector(OutlierMixin, Estimator):
     def p_values(self, X: Any) -> Matrix:
         """Conformal p-values: the chance that a normal row scores as low or lower."""
         scores = self.score_samples(X)
-        calibration = beside(scores, self._calibration_)
+        calibration = beside(scores, self._fitted_.calibration)
         lower = namespace_of(scores).searchsorted(
             calibration, scores.astype(np.float64), side="right"
         )
@@ -376,7 +360,4 @@ class AnomalyDetector(OutlierMixin, Estimator):
 
         A DataFrame in gives a DataFrame out.
         """
-        matrix = self._input(X)
-        blocks = [self._contributions(Z) for Z in self._scaled_blocks(matrix)]
-        parts = namespace_of(matrix).concatenate(blocks).astype(result_type(matrix), copy=False)
-        return frame_like(X, parts)
+        return frame_like(X, self._value_of(ERRORS, self._input(X)))

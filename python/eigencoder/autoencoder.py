@@ -8,19 +8,24 @@ import scipy.sparse
 from sklearn.utils import Tags
 
 from ._backends import namespace_of
-from ._backends.spec import NOISES, UNSCALED, Layer, Network
+from ._backends.spec import UNSCALED
 from ._data.inputs import as_weights, result_type
-from ._estimators.autoencoder import ReconstructingNetwork
-from ._estimators.base import Shapes, row_wise, transaction
-from ._models.noise import noise_table
-from ._parameters import one_of, parameter
+from ._estimators.base import row_wise, transaction
+from ._estimators.network import NetworkEstimator
+from ._graph.graph import Export, Output
+from ._models import autoencoder
+from ._models.dense import Objective, layer_name
+from ._models.export import RESULT
+from ._models.parameters import NOISE, AutoencoderParameters
+from ._models.recipe import default_noise_level
+from ._parameters import parameter
 from ._types import Array, Matrix
 
 __all__ = ["Autoencoder", "DenoisingAutoencoder"]
 
 
 @dataclass(eq=False, repr=False)
-class Autoencoder(ReconstructingNetwork):
+class Autoencoder(AutoencoderParameters, NetworkEstimator):
     """A network that learns to reconstruct its input through a code.
 
     Parameters
@@ -50,6 +55,8 @@ class Autoencoder(ReconstructingNetwork):
     loss_curve_, validation_curve_ : list of float, one per epoch
     pretrain_curves_ : list of lists of float, one per pretrained layer
     n_iter_ : int
+    recipe_ : read-only mapping
+        Each parameter that was "auto", with the value that the fit used.
 
     Examples
     --------
@@ -61,7 +68,7 @@ class Autoencoder(ReconstructingNetwork):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = self._gaps
+        tags.input_tags.allow_nan = self._accepts_gaps()
         return tags
 
     @transaction(fresh=True)
@@ -81,64 +88,81 @@ class Autoencoder(ReconstructingNetwork):
     @transaction(fresh=False)
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Make one pass at a constant rate. The scaling follows the stream."""
-        return self._partial_fit(X, sample_weight)
+        X, earlier = self._next_batch(X)
+        weights, intake = as_weights(sample_weight, X.shape[0]), self._intake(earlier)
+        self.__eigencoder_adopt__(autoencoder.partial_fit(self, intake, X, weights, earlier))
+        return self
 
-    def _autoencoder(self) -> Network:
-        return self._network()
+    def _fit(self, X: Any, sample_weight: Any, X_val: Any, X_clean: Any) -> Self:
+        X, intake = self._first_input(X), self._intake()
+        clean, weights = self._clean_input(X, X_clean), as_weights(sample_weight, X.shape[0])
+        if X_val is not None and clean is not None:
+            raise ValueError("X_val has no clean twin. With X_clean, use validation_fraction.")
+        X_val = None if X_val is None else self._input(X_val, "X_val")
+        self.__eigencoder_adopt__(autoencoder.fit(self, intake, X, weights, X_val, clean))
+        return self
 
-    def _expected_shapes(self) -> Shapes:
-        output = self.intercepts_[-1], (self.n_features_in_,)
-        return super()._expected_shapes() | {"the output layer": output}
+    def _clean_input(self, X: Matrix, X_clean: Any) -> Matrix | None:
+        clean = None if X_clean is None else self._input(X_clean, "X_clean")
+        if clean is not None and clean.shape != X.shape:
+            raise ValueError(f"X_clean has shape {clean.shape}, but X has shape {X.shape}.")
+        return clean
+
+    def _accepts_gaps(self) -> bool:
+        return self.missing == "ignore"
+
+    def __eigencoder_graph__(self) -> Export:
+        codes = Output("transform", layer_name(self._fitted_.depth))
+        return self._export(codes, Output("reconstruct", RESULT))
 
     @row_wise
     def inverse_transform(self, X: Any) -> Matrix:
         """Decode codes into the data's columns and units."""
         self._require_fitted()
         codes = self._codes_input(X, self._n_features_out)
-        decoder: tuple[Layer, ...] = self._layers_[self._depth_ :]
-        undo = self._space_.scaling.inverse()
-        return self._forward(self._network(decoder), codes, UNSCALED, self._single_, False, undo)
+        fitted = self._fitted_
+        decoder = fitted.stack.layers[fitted.depth :]
+        return self._run(decoder, codes, UNSCALED, False, fitted.space.scaling.inverse())
 
     @row_wise
     def reconstruct(self, X: Any) -> Matrix:
         """Encode and decode each row. The result is in the data's units."""
-        return self._run(self._input(X), None, self._space_.scaling.inverse())
+        return self._outputs(self._input(X), self._fitted_.space.scaling.inverse())
 
     @row_wise
     def reconstruction_error(self, X: Any) -> Matrix:
         """Each row's sum of squared differences from its reconstruction, in the data's units."""
-        X, scaling = self._input(X), self._space_.scaling
-        return self._squared_errors(
-            self._network(), X, scaling, self._single_, self._gaps, scaling.inverse().factor
-        )
+        X, scaling, gaps = self._input(X), self._fitted_.space.scaling, self._accepts_gaps()
+        network, units = self._stack().network(gaps), scaling.inverse().factor
+        return self._squared_errors(network, X, scaling, self._fitted_.single, gaps, units)
 
     @row_wise
     def impute(self, X: Any) -> Matrix:
         """A copy of X with each NaN replaced by its reconstruction. Needs ``missing="ignore"``."""
-        if not self._gaps:
+        if not self._accepts_gaps():
             raise ValueError("impute needs a model fitted with missing='ignore'.")
         X = self._input(X)
         X = X.toarray() if scipy.sparse.issparse(X) else X
         X = X.astype(result_type(X), copy=False)
         xp = namespace_of(X)
-        return xp.where(xp.isnan(X), self._run(X, None, self._space_.scaling.inverse()), X)
+        return xp.where(xp.isnan(X), self._outputs(X, self._fitted_.space.scaling.inverse()), X)
 
     def _score(self, X: Any, clean: Any, sample_weight: Any, noise: str | None) -> float:
-        X = self._input(X)
-        clean = None if clean is None else self._clean_input(X, clean)
-        data = self._source([X], clean, as_weights(sample_weight, X.shape[0]))
+        X, fitted = self._input(X), self._fitted_
+        intake, space, clean = self._intake(fitted), fitted.space, self._clean_input(X, clean)
+        data = intake.source([X], clean, as_weights(sample_weight, X.shape[0]))
+        table = None
         # A bad value shows in the loss, unless noise hides it or it is in a target.
         if noise is not None:
-            self._require_finite(data.stats())
+            intake.finite_stats(data)
+            table = default_noise_level(noise, space.pixels).table(noise, space)
         if clean is not None:
-            self._require_finite(data.stats(targets=True), "X_clean")
-        settings = self._common_settings(data.rows, self.loss)._replace(
-            noise=noise, noise_table=noise_table(noise, "auto", self._space_, relative=True)
-        )
-        scaling = self._space_.scaling
-        loss = data.scaled(scaling, scaling).mean_loss(self._network(), settings)
+            intake.finite_stats(data, "X_clean", targets=True)
+        objective = Objective(self.loss, data.has_targets, intake.gaps, noise)
+        network = self._stack().learning(objective, table)
+        loss = data.scaled(*fitted.scalings()).mean_loss(network, fitted.single)
         if np.isnan(loss):
-            data.stats().refuse("X", self._column_names(), self._gaps)
+            data.stats().refuse("X", intake.column_names, intake.gaps)
         return -loss
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -150,7 +174,7 @@ class Autoencoder(ReconstructingNetwork):
 
         There is no noise or dropout.
         """
-        return self._loss_and_gradients(self._input(X), None, UNSCALED)
+        return self._loss_and_gradients(self._input(X), None, self.loss)
 
 
 @dataclass(eq=False, repr=False)
@@ -169,7 +193,7 @@ class DenoisingAutoencoder(Autoencoder):
     (3, 64)
     """
 
-    noise: str | None = parameter("masking", one_of(*NOISES))
+    noise: str | None = parameter("masking", NOISE)
 
     @transaction(fresh=True)
     def fit(

@@ -1,20 +1,36 @@
 """Principal component analysis and the linear autoencoder."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from ._backends import beside, namespace_of
-from ._backends.spec import DECODE, UNSCALED, Affine
+from ._backends.spec import UNSCALED, Affine
 from ._data.inputs import FLOAT32
-from ._estimators.base import Shapes, row_wise
-from ._estimators.fitted import is_rounding_of, per_column, until_changed
+from ._estimators.attributes import per_column
+from ._estimators.base import row_wise
 from ._estimators.subspace import Subspace, as_layer
+from ._linear.projection import DECODER
+from ._models.fitted import Decomposition, FittedSubspace
 from ._parameters import AUTO, FLAG, RANDOM_STATE, integer, number, one_of, parameter
 from ._types import Array, Matrix
 
 __all__ = ["PCA", "LinearAutoencoder"]
+
+
+class _Rounded(NamedTuple):
+    mean: bytes | None
+    scale: bytes | None
+    variances: bytes | None
+
+
+def _has_bytes(public: Any, fitted: bytes | None) -> bool:
+    return type(public) is np.ndarray and public.tobytes() == fitted
+
+
+def _variances_of(fitted: Decomposition) -> Array:
+    return fitted.squares / fitted.columns.degrees_of_freedom
 
 
 @dataclass(eq=False, repr=False)
@@ -70,7 +86,8 @@ class PCA(Subspace):
 
     _centre: ClassVar[bool] = True
     _solved_names: ClassVar[tuple[str, ...]] = (
-        *Subspace._solved_names,
+        "components_",
+        "n_components_",
         "explained_variance_",
         "explained_variance_ratio_",
         "singular_values_",
@@ -78,24 +95,32 @@ class PCA(Subspace):
         "scale_",
         "noise_variance_",
         "n_samples_",
-        "_deviations_",
     )
 
-    def _describe(self, scaling: Affine, spread: Array, total: float) -> None:
-        dtype, squares, columns = self.components_.dtype, self._squares_, self._columns_
+    def __eigencoder_state__(self) -> FittedSubspace:
+        fitted, cols = super().__eigencoder_state__(), self.n_features_in_
+        for name, value in fitted.attributes.items():
+            if name in ("mean_", "scale_") and value is not None and np.shape(value) != (cols,):
+                fitted.attributes[name] = per_column(name, value, cols)
+        return fitted
+
+    def _standardizes(self) -> bool:
+        return self.standardize
+
+    def _describe(self, fitted: Decomposition, spread: Array, total: float) -> Decomposition:
+        (columns, (shift, factor, _), squares, remainder, _), dtype = fitted, self.components_.dtype
         freedom = columns.degrees_of_freedom
         variances = squares / freedom
         self.explained_variance_ = variances.astype(dtype, copy=False)
         self.explained_variance_ratio_ = (squares / (total or 1)).astype(dtype, copy=False)
         self.singular_values_ = np.sqrt(squares).astype(dtype, copy=False)
-        self.mean_ = np.asarray(scaling.shift, dtype)
-        factor = scaling.factor
+        self.mean_ = np.asarray(shift, dtype)
         self.scale_ = None if factor is None else (1 / factor).astype(dtype)
         discarded = self.n_features_in_ - self.n_components_
-        self.noise_variance_ = self._remainder_ / freedom / discarded if discarded else 0.0
+        self.noise_variance_ = remainder / freedom / discarded if discarded else 0.0
         self.n_samples_ = columns.rows
 
-        self._deviations_ = np.sqrt(variances)
+        deviations = np.sqrt(variances)
         if len(squares) and squares[-1] < 1e-6 * total:
             # Columns that cancel down to the rounding of their stored values, offsets included,
             # leave a real variance that whitening must not blow up.
@@ -104,74 +129,66 @@ class PCA(Subspace):
             rounding = (
                 float(np.finfo(dtype).eps) ** 2 * (spread + offsets) + 1e-26 * spread
             ) * shares
-            self._deviations_[
+            deviations[
                 squares < np.minimum(rounding.sum(axis=1), 1e-6 * (shares * spread).sum(axis=1))
             ] = 0
         if (constant := columns.constant(dtype == FLOAT32)).any():
-            self._deviations_[np.square(self.components_[:, constant]).sum(axis=1) > 0.5] = 0
+            deviations[np.square(self.components_[:, constant]).sum(axis=1) > 0.5] = 0
+        return fitted._replace(deviations=deviations)
 
-    def _expected_shapes(self) -> Shapes:
-        shapes, state = super()._expected_shapes(), self.__dict__
-        if "components_" in shapes:
-            count, cols = shapes["components_"][1]
-            per_axis = "explained_variance_", "explained_variance_ratio_", "singular_values_"
-            sizes = dict.fromkeys(per_axis, count) | {"mean_": cols, "scale_": cols}
-            for name, size in sizes.items():
-                if state.get(name) is not None:
-                    shapes[name] = np.ravel(state[name]), (size,)
-        if "_squares_" in state:
-            shapes["_deviations_"] = self._deviations_, self._squares_.shape
-        return shapes
+    # The public attributes rule, since users assign and edit them. While one has the bytes that the
+    # fit gave it, its twin in the decomposition stands in, which has the digits that float32 drops.
 
-    # The public attributes rule, since users assign and edit them. While one is as the fit left it,
-    # its private twin stands in, which has the digits that float32 drops.
+    def _keep(self, fitted: Decomposition) -> None:
+        dtype, (shift, factor, _) = np.float32 if self._single_ else np.float64, fitted.scaling
+        twins = shift, None if factor is None else 1 / factor, _variances_of(fitted)
+        self._rounded_ = _Rounded(
+            *(None if a is None else a.astype(dtype).tobytes() for a in twins)
+        )
+        super()._keep(fitted)
 
-    def _current_scaling(self) -> Affine:
-        fitted = self.__dict__.get("_scaling_")
-        if fitted and fitted.factor is self.scale_ is None:
-            mean, shift = self.mean_, fitted.shift
-            # In float64 the twins are one array.
-            if mean is shift or is_rounding_of(mean, shift):
-                return fitted
-        return self._assigned_scaling()
-
-    @until_changed("mean_", "scale_")
-    def _assigned_scaling(self) -> Affine:
-        mean, scale = self.mean_, getattr(self, "scale_", None)
-        fitted = self.__dict__.get("_scaling_", UNSCALED)
-        shift, factor = fitted.shift, fitted.factor
-        if not is_rounding_of(mean, shift):
+    def _scaling(self) -> Affine:
+        mean, scale, fitted = self.mean_, getattr(self, "scale_", None), self._decomposition_
+        shift, factor, _ = scaling = fitted.scaling if fitted else UNSCALED
+        # In float64 the mean and its twin are one array.
+        if not (fitted and (mean is shift or _has_bytes(mean, self._rounded_.mean))):
             shift = per_column("mean_", 0 if mean is None else mean, self.n_features_in_)
+        elif scale is factor is None:
+            return scaling
         if scale is None:
-            factor = None
-        elif factor is None or not is_rounding_of(scale, 1 / factor):
+            return Affine(shift)
+        if not (fitted and _has_bytes(scale, self._rounded_.scale)):
             factor = 1 / per_column("scale_", scale, self.n_features_in_)
         return Affine(shift, factor)
 
-    def _fitted_variances(self) -> Array | None:
-        """None if ``explained_variance_`` has been changed."""
-        public = self.explained_variance_
-        if getattr(self, "_squares_", None) is None:
-            return None
-        variances = self._squares_ / self._columns_.degrees_of_freedom
-        return variances if is_rounding_of(public, variances) else None
+    def _unedited(self) -> Decomposition | None:
+        """None if ``explained_variance_`` is not that of the decomposition."""
+        public, fitted = self.explained_variance_, self._decomposition_
+        return fitted if fitted and _has_bytes(public, self._rounded_.variances) else None
 
     def _variances(self) -> Array:
-        fitted = self._fitted_variances()
-        return np.asarray(self.explained_variance_, np.float64) if fitted is None else fitted
+        fitted = self._unedited()
+        return _variances_of(fitted) if fitted else np.asarray(self.explained_variance_, np.float64)
 
-    @until_changed("explained_variance_")
-    def _whitening(self) -> tuple[Array, Array]:
-        """What each axis is divided by to encode, and multiplied by to decode."""
-        unchanged = self._fitted_variances() is not None
-        deviations = (self._deviations_ if unchanged else np.sqrt(self._variances()))[:, None]
-        return np.where(deviations > 0, deviations, np.inf), deviations
+    def _deviations(self) -> Array:
+        """What each code is multiplied by to undo the whitening."""
+        fitted = self._unedited()
+        if fitted and fitted.deviations is not None:
+            return fitted.deviations
+        return np.sqrt(self._variances())
+
+    def _code_factors(self) -> Array | None:
+        if not (self.whiten and self._n_features_out):
+            return None
+        deviations = self._deviations()
+        return 1 / np.where(deviations > 0, deviations, np.inf)
 
     def _encoding_axes(self) -> Array:
-        return self._axes() / self._whitening()[0] if self.whiten else self._axes()
+        factors = self._code_factors() if self.whiten else None
+        return self._axes() if factors is None else self._axes() * factors[:, None]
 
     def _decoding_axes(self) -> Array:
-        return self._axes() * self._whitening()[1] if self.whiten else self._axes()
+        return self._axes() * self._deviations()[:, None] if self.whiten else self._axes()
 
     def _density_variances(self) -> tuple[Array, float]:
         """Along the axes and across them, raised above zero so that a density exists."""
@@ -185,15 +202,8 @@ class PCA(Subspace):
         axes = axes if units is None else axes * units
         left = as_layer(axes * (along - across)[:, None]).T.astype(dtype)
         right = as_layer(axes).astype(dtype, order="C")
-        matrix = self._backend(left).predict(
-            ([right], [], DECODE),
-            left,
-            UNSCALED,
-            dtype == FLOAT32,
-            False,
-            UNSCALED,
-            dtype == FLOAT32,
-        )
+        program = self._backend(left).compile(DECODER)
+        matrix = program.run([right], left, UNSCALED, UNSCALED, dtype == FLOAT32)
         if matrix is None:
             raise ValueError(f"The matrix overflows {dtype}. Rescale the data, or use float64.")
         matrix.reshape(-1)[:: len(matrix) + 1] += across if units is None else across * units**2
@@ -203,7 +213,7 @@ class PCA(Subspace):
         """The covariance matrix of the probabilistic PCA model, in the data's units."""
         self._require_fitted()
         return self._matrix(
-            self._variances(), self.noise_variance_, self._scaling_.inverse().factor
+            self._variances(), self.noise_variance_, self._scaling().inverse().factor
         )
 
     def get_precision(self) -> Array:
@@ -213,7 +223,7 @@ class PCA(Subspace):
         return self._matrix(
             np.where(self._variances() > 0, 1 / along, 0),
             1 / across if self.noise_variance_ else 0.0,
-            self._scaling_.factor,
+            self._scaling().factor,
         )
 
     @row_wise
@@ -221,7 +231,7 @@ class PCA(Subspace):
         """Each row's log-density under the probabilistic PCA model."""
         X = self._input(X)
         along, across = self._density_variances()
-        axes, scaling, single = self._axes(), self._current_scaling(), X.dtype == FLOAT32
+        axes, scaling, single = self._axes(), self._scaling(), X.dtype == FLOAT32
         discarded = self.n_features_in_ - len(axes)
         codes = self._codes(X, axes).astype(np.float64, copy=False)
         distances = (codes * codes * beside(X, 1 / along)).sum(axis=1)
@@ -266,18 +276,13 @@ class LinearAutoencoder(Subspace):
     """
 
     _centre: ClassVar[bool] = False
-    _solved_names: ClassVar[tuple[str, ...]] = (*Subspace._solved_names, "eigenvalues_")
+    _solved_names: ClassVar[tuple[str, ...]] = ("components_", "n_components_", "eigenvalues_")
 
-    def _describe(self, scaling: Affine, spread: Array, total: float) -> None:
+    def _describe(self, fitted: Decomposition, spread: Array, total: float) -> Decomposition:
         if total > float(np.finfo(self.components_.dtype).max):
             raise ValueError("The eigenvalues overflow float32. Convert the data to float64.")
-        self.eigenvalues_ = self._squares_.astype(self.components_.dtype)
-
-    def _expected_shapes(self) -> Shapes:
-        shapes = super()._expected_shapes()
-        if "_squares_" in self.__dict__:
-            shapes["eigenvalues_"] = self.eigenvalues_, self._squares_.shape
-        return shapes
+        self.eigenvalues_ = fitted.squares.astype(self.components_.dtype)
+        return fitted
 
     def score(self, X: Any, y: Any = None) -> float:
         """Minus the mean squared reconstruction error."""

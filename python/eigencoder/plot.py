@@ -7,9 +7,11 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
+from sklearn.utils.validation import check_is_fitted
 
 from ._backends import to_host
 from ._data.inputs import as_matrix, take_rows
+from ._estimators.base import column_names
 from ._types import Array
 from .anomaly import AnomalyDetector
 from .pca import PCA
@@ -36,7 +38,7 @@ def _literal(text: Any) -> str:
 
 
 def _column_labels(model: Any) -> list[str]:
-    names = model._column_names() or [f"x{i}" for i in range(model.n_features_in_)]
+    names = column_names(model) or [f"x{i}" for i in range(model.n_features_in_)]
     return [_literal(name) for name in names]
 
 
@@ -63,7 +65,7 @@ def _mosaic(images: Array, per_row: int, shape: tuple[int, int]) -> Array:
 
 def training_curves(model: Any, *, ax: Axes | None = None) -> Axes:
     """The loss per epoch: each pretraining stage, then the whole network."""
-    model._require_fitted()
+    check_is_fitted(model)
     ax, done = _axes(ax), 0
     stages = [(f"pretraining layer {i}", c) for i, c in enumerate(model.pretrain_curves_, 1)]
     for label, curve in [*stages, ("training", model.loss_curve_)]:
@@ -92,7 +94,7 @@ def filters(
     ax: Axes | None = None,
 ) -> Axes:
     """The first layer's weights, or a linear model's components, as images."""
-    model._require_fitted()
+    check_is_fitted(model)
     weights = (model.coefs_[0].T if hasattr(model, "coefs_") else model.components_)[:count]
     weights = weights / np.maximum(np.abs(weights).max(axis=1, keepdims=True), 1e-30)
     shape = _image_shape(weights.shape[1], image_shape)
@@ -168,7 +170,7 @@ def code_map(model: Any, X: Any, labels: Any = None, *, ax: Axes | None = None) 
 
 def scree(model: PCA, *, ax: Axes | None = None) -> Axes:
     """Each component's share of the variance, and the running total."""
-    model._require_fitted()
+    check_is_fitted(model)
     ax, shares = _axes(ax), 100 * model.explained_variance_ratio_
     numbers = np.arange(1, len(shares) + 1)
     ax.bar(numbers, shares, label="each")

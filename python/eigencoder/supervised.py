@@ -1,37 +1,32 @@
 """Deep networks for labels and numbers, pretrained layer by layer."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.utils import Tags, check_array, column_or_1d
-from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils import Tags
 
 from ._backends import beside, namespace_of, to_host
-from ._backends.spec import Affine, Settings
+from ._data.classes import Classes
 from ._data.labels import distinct_labels
-from ._data.scaling import choose_space
-from ._data.survey import Survey
-from ._data.targets import Labelled, is_tame, survey_targets
-from ._estimators.base import Shapes, column_shapes, row_wise, transaction
+from ._data.targets import Numbers
+from ._estimators.base import row_wise, transaction
 from ._estimators.supervised import SupervisedNetwork
-from ._parameters import FLAG, Rule, number, one_of, parameter
-from ._training.dataset import Dataset, Source
-from ._training.self_training import SelfTraining
+from ._graph.graph import Export, Output
+from ._models.export import RESULT
+from ._models.fitted import FittedNetwork
+from ._models.labelled import LabelledRows
+from ._models.parameters import ClassifierParameters
 from ._types import Array, Matrix
 
 __all__ = ["DeepClassifier", "DeepRegressor"]
 
 _BLOCK_PROBABILITIES = 2**21  # that predict holds at a time
-_WEIGHT_PER_CLASS = Rule(
-    lambda value: isinstance(value, dict) and all(map(number(0).accepts, value.values())),
-    "a dict of weights by label",
-)
 
 
 @dataclass(eq=False, repr=False)
-class DeepClassifier(ClassifierMixin, SupervisedNetwork):
+class DeepClassifier(ClassifierMixin, ClassifierParameters, SupervisedNetwork):
     """A stack of denoising autoencoders, fine-tuned to predict labels of any type.
 
     Parameters
@@ -55,7 +50,7 @@ class DeepClassifier(ClassifierMixin, SupervisedNetwork):
     Attributes
     ----------
     classes_ : array of shape (n_classes,)
-    coefs_, intercepts_, loss_curve_, validation_curve_, pretrain_curves_, n_iter_
+    coefs_, intercepts_, loss_curve_, validation_curve_, pretrain_curves_, n_iter_, recipe_
         As in :class:`Autoencoder`.
 
     Examples
@@ -67,8 +62,7 @@ class DeepClassifier(ClassifierMixin, SupervisedNetwork):
     array([0, 0])
     """
 
-    class_weight: Any = parameter(None, one_of(None, "balanced") | _WEIGHT_PER_CLASS)
-    self_training: bool = parameter(True, FLAG)
+    _loss: ClassVar[str] = "class_entropy"
 
     @transaction(fresh=False)
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -81,78 +75,27 @@ class DeepClassifier(ClassifierMixin, SupervisedNetwork):
                 raise ValueError(f"classes={classes} is not the same as before: {self.classes_}.")
         return self._partial_fit(X, y, sample_weight, classes)
 
-    def _as_targets(self, y: Any, rows: int) -> Array:
-        return column_or_1d(super()._as_targets(y, rows), warn=True)
+    def _first_targets(self, rows: LabelledRows, classes: Any) -> Classes:
+        return Classes.of(rows.labels, rows.label_weights, self.class_weight, classes)
 
-    def _learn_targets(self, y: Array, weights: Array | None, classes: Any) -> None:
-        check_classification_targets(check_array(y, ensure_2d=False, dtype=None, input_name="y"))
-        self.classes_: Array = np.unique(y) if classes is None else classes
-        self._class_weights_: Array | None = None
-        if isinstance(self.class_weight, dict):
-            named, present = set(self.class_weight), set(self.classes_.tolist())
-            # A fold may lack a class, but a stray name beside a missing one is a mistake.
-            if named - present and present - named:
-                raise ValueError(f"class_weight names labels that are not in y: {named - present}.")
-            given = [self.class_weight.get(label, 1) for label in self.classes_.tolist()]
-            self._class_weights_ = np.array(given, np.float64)
-        elif self.class_weight == "balanced":
-            totals = np.bincount(self._encode_targets(y)[:, 0], weights, len(self.classes_))
-            self._class_weights_ = totals.mean() / np.where(totals > 0, totals, totals.mean())
+    def __eigencoder_state__(self) -> FittedNetwork:
+        fitted = super().__eigencoder_state__()
+        assert isinstance(fitted.targets, Classes)
+        return fitted._replace(targets=Classes(np.asarray(self.classes_), fitted.targets.weights))
 
-    def _encode_targets(self, y: Array) -> Array:
-        codes = np.searchsorted(self.classes_, y).clip(max=len(self.classes_) - 1)
-        unknown = self.classes_[codes] != y
-        if unknown.any():
-            raise ValueError(f"y has the label {y[unknown][0]!r}, which is not among the classes.")
-        return codes.astype(np.int32)[:, None]
+    def __eigencoder_adopt__(self, fitted: FittedNetwork) -> None:
+        super().__eigencoder_adopt__(fitted)
+        assert isinstance(fitted.targets, Classes)
+        self.classes_: Array = fitted.targets.labels
 
-    def _target_weights(self, targets: Array, weights: Array | None) -> Array | None:
-        if self._class_weights_ is None:
-            return weights
-        return self._class_weights_[targets[:, 0]] * (1 if weights is None else weights)
-
-    def _head(self) -> tuple[int, str]:
-        return len(self.classes_), "softmax"
-
-    def _settings(self, data: Source) -> Settings:
-        return self._tuning_settings(data.rows, "class_entropy")
-
-    def _self_train(self, labelled: Source, everything: Source, validation: Source | None) -> bool:
-        wanted = self.self_training and self.n_iter_
-        if not (wanted and isinstance(labelled, Dataset) and isinstance(everything, Dataset)):
-            return False
-        unlabelled = everything.numbers(np.arange(everything.rows))
-        unlabelled = unlabelled[~np.isin(unlabelled, labelled.rows_with_weight())]
-        if len(unlabelled) <= labelled.rows:
-            return False
-        rows = labelled.rows + len(unlabelled)
-        epochs = self._auto_epochs(rows) if self.epochs == "auto" else int(self.epochs)
-        network = self._training_network(labelled.rows)
-        if self.input_dropout == "auto":
-            # The lesson is agreement between a damaged row and the whole one, so damage it more.
-            first = network.layers[0]._replace(dropout=0.35 if self._space_.pixels else 0.1)
-            network = network._replace(layers=(first, *network.layers[1:]))
-        settings = self._settings(everything)
-        if self.weight_decay == "auto":
-            # Guessed labels are mostly right for pictures, and worth less in a table.
-            settings = settings._replace(
-                weight_decay=self._decay_for(
-                    rows if self._space_.pixels else (rows * labelled.rows) ** 0.5
-                )
-            )
-        session = SelfTraining(labelled, everything, unlabelled, network, settings)
-        self._train(session.data, session, network, settings, epochs, validation, "self-train")
-        return True
-
-    def _expected_shapes(self) -> Shapes:
-        shape = self.intercepts_[-1].shape
-        own = {"classes_": (self.classes_, shape), "class weights": (self._class_weights_, shape)}
-        return super()._expected_shapes() | own
+    def __eigencoder_graph__(self) -> Export:
+        labels = Output("predict", RESULT, labels=self.classes_)
+        return self._export(labels, Output("predict_proba", RESULT))
 
     @row_wise
     def predict_proba(self, X: Any) -> Matrix:
         """Each row's probabilities, in the order of ``classes_``."""
-        probabilities = self._run(self._input(X))
+        probabilities = self._outputs(self._input(X))
         if probabilities.dtype != self.coefs_[0].dtype:
             # einsum adds up short rows several times faster than sum does.
             probabilities /= namespace_of(probabilities).einsum("ij->i", probabilities)[:, None]
@@ -164,10 +107,10 @@ class DeepClassifier(ClassifierMixin, SupervisedNetwork):
         X = self._input(X)
         rows, step = X.shape[0], _BLOCK_PROBABILITIES // len(self.classes_) + 1
         if rows <= step:
-            best = self._run(X).argmax(axis=1)
+            best = self._outputs(X).argmax(axis=1)
         else:
             blocks = (X[start : start + step] for start in range(0, rows, step))
-            best = namespace_of(X).concatenate([self._run(b).argmax(axis=1) for b in blocks])
+            best = namespace_of(X).concatenate([self._outputs(b).argmax(axis=1) for b in blocks])
         if type(best) is np.ndarray:
             return self.classes_[best]
         if self.classes_.dtype.kind in "biuf":
@@ -197,6 +140,8 @@ class DeepRegressor(RegressorMixin, SupervisedNetwork):
     (2, 3)
     """
 
+    _loss: ClassVar[str] = "squared_error"
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
@@ -207,54 +152,35 @@ class DeepRegressor(RegressorMixin, SupervisedNetwork):
         """Make one pass at a constant rate. The scaling of X and y follows the stream."""
         return self._partial_fit(X, y, sample_weight, None)
 
-    def _learn_targets(self, y: Array, weights: Array | None, classes: Any) -> None:
-        self._flat_ = y.ndim == 1
-        self.n_outputs_: int = 1 if self._flat_ else y.shape[1]
-        self._target_scaling_ = Affine()
-        self._target_survey_: Survey | None = None
+    def _numbers(self) -> Numbers:
+        assert isinstance(self._fitted_.targets, Numbers)
+        return self._fitted_.targets
 
-    def _survey_targets(self, rows: Labelled) -> None:
-        earlier = self._target_survey_
-        if self.scale is None or (hasattr(self, "coefs_") and not (earlier and self._survey_)):
-            return
-        backend = self._backend(rows.targets)
-        self._target_survey_ = survey_targets(backend, rows, self._seed_, earlier, self._predict)
-        self._target_scaling_ = choose_space(self._target_survey_, "feature").scaling
+    def _first_targets(self, rows: LabelledRows, classes: Any) -> Numbers:
+        flat = rows.labels.ndim == 1
+        targets = Numbers(1 if flat else rows.labels.shape[1], flat)
+        return targets if self.scale is None else rows.surveyed(targets)
+
+    def _later_targets(self, rows: LabelledRows, earlier: FittedNetwork) -> Numbers:
+        targets = self._numbers()
+        follows = self.scale and targets.survey and earlier.survey
+        return rows.surveyed(targets, self._predict) if follows else targets
+
+    def __eigencoder_adopt__(self, fitted: FittedNetwork) -> None:
+        super().__eigencoder_adopt__(fitted)
+        self.n_outputs_: int = self._numbers().outputs
+
+    def __eigencoder_graph__(self) -> Export:
+        return self._export(Output("predict", RESULT, self._numbers().flat))
 
     def _predict(self, X: Matrix) -> Matrix:
-        return self._run(X, None, self._target_scaling_.inverse())
-
-    def _tame(self, targets: Array) -> Array:
-        if self._target_survey_ is None:
-            return super()._tame(targets)
-        return is_tame(targets, self._target_survey_)
-
-    def _encode_targets(self, y: Array) -> Array:
-        y = check_array(y, ensure_2d=False, dtype=(np.float64, np.float32), input_name="y")
-        targets = y.reshape(len(y), -1)
-        if targets.shape[1] != self.n_outputs_:
-            raise ValueError(f"y has {targets.shape[1]} targets; expected {self.n_outputs_}.")
-        return targets
-
-    def _target_scaling(self) -> Affine:
-        return self._target_scaling_
-
-    def _head(self) -> tuple[int, str]:
-        return self.n_outputs_, "identity"
-
-    def _settings(self, data: Source) -> Settings:
-        return self._tuning_settings(data.rows, "squared_error")
-
-    def _expected_shapes(self) -> Shapes:
-        own = column_shapes("target", self.n_outputs_, self._target_scaling_, self._target_survey_)
-        own["the output layer"] = self.intercepts_[-1], (self.n_outputs_,)
-        return super()._expected_shapes() | own
+        return self._outputs(X, self._numbers().scaling.inverse())
 
     @row_wise
     def predict(self, X: Any) -> Matrix:
         """Each row's targets, in their own units."""
         predictions = self._predict(self._input(X))
-        return predictions[:, 0] if self._flat_ else predictions
+        return predictions[:, 0] if self._numbers().flat else predictions
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The coefficient of determination, R²."""

@@ -1,17 +1,18 @@
 """The seam on NumPy or CuPy."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 import scipy.linalg
 import scipy.sparse
 
+from .._graph.graph import Graph, Network
 from .._types import Array, Matrix
-from .array_network import ArrayNetwork, ArrayTrainer, Reader, slices
-from .centred_sparse import CentredSparse
+from .array_graph import ArrayProgram
+from .array_trainer import ArrayTrainer
 from .device import Host
-from .spec import Affine, Examples, Moments, Network, NetworkFields, Operand, Settings, Table
+from .reader import Reader, slices
+from .spec import Examples, Operand, OptimizerState, Settings, Table
 
 # float32 holds a sum of this many products of 8-bit integers exactly.
 _SINGLE_BLOCK_ROWS = 256
@@ -35,80 +36,13 @@ class ArrayBackend:
     def resident(self, matrix: Matrix) -> Matrix:
         return self.device.resident(matrix)
 
+    def compile(self, graph: Graph) -> ArrayProgram:
+        return ArrayProgram(self, self.device, graph)
+
     def trainer(
-        self, network: Network, settings: Settings, moments: Moments | None
+        self, network: Network, examples: Examples, settings: Settings, state: OptimizerState | None
     ) -> ArrayTrainer:
-        return ArrayTrainer(self.device, network, settings, moments)
-
-    def _map_rows(
-        self,
-        model: ArrayNetwork,
-        inputs: Table,
-        gaps: bool,
-        shape: tuple[int, ...],
-        dtype: Any,
-        compute: Callable[[Matrix, slice], Matrix],
-    ) -> Matrix | None:
-        stays = isinstance(inputs.parts[0], self.xp.ndarray)
-        result = (self.xp if stays else np).empty(shape, dtype)
-        reader = Reader(self.device, inputs, model.dtype)
-        finite = self.xp.ones((), bool)
-        with self.device.arithmetic():
-            for rows in slices(inputs.rows, model.block_rows):
-                x = model.fill_gaps(reader.read(rows), gaps)
-                finite &= self.xp.isfinite(x).all()
-                block = compute(x, rows)
-                result[rows] = block if stays else self.device.to_host(block)
-        return result if bool(finite) else None
-
-    def predict(
-        self,
-        network: NetworkFields,
-        X: Matrix,
-        scaling: Affine,
-        single: bool,
-        gaps: bool,
-        undo: Affine,
-        single_output: bool,
-    ) -> Matrix | None:
-        network, dtype = Network(*network), np.float32 if single_output else np.float64
-        projects = len(network.layers) == 1 and not network.intercepts and undo.shift is None
-        if projects and scipy.sparse.issparse(X):
-            axes = network.weights_of(network.layers[0]).astype(np.float64)
-            with self.device.arithmetic():
-                codes = CentredSparse(self, Operand(X, scaling)).times(axes).astype(dtype)
-            return codes if np.isfinite(codes).all() else None
-        model = ArrayNetwork(self.device, network, single)
-        shift, factor, _ = (None if a is None else self.xp.asarray(a) for a in undo)
-
-        def compute(x: Matrix, _: slice) -> Matrix:
-            y = model.output(x)
-            y = y if factor is None else y * factor
-            return y if shift is None else y + shift
-
-        shape = X.shape[0], network.weights_of(network.layers[-1]).shape[1]
-        return self._map_rows(model, Table([X], scaling), gaps, shape, dtype, compute)
-
-    def row_losses(
-        self,
-        network: Network,
-        examples: Examples,
-        single: bool,
-        gaps: bool,
-        loss: str,
-        column_weights: Array | None = None,
-    ) -> Matrix | None:
-        model = ArrayNetwork(self.device, network, single)
-        targets = Reader(self.device, examples.targets or examples.inputs, model.dtype)
-        squares = None if column_weights is None else self.xp.asarray(column_weights**2)
-
-        def compute(x: Matrix, rows: slice) -> Matrix:
-            z = model.output(x, activate=False)
-            terms, _ = model.loss_terms(loss, z, targets.read(rows), gaps)
-            return (terms if squares is None else terms * squares).sum(axis=1)
-
-        shape = (examples.inputs.rows,)
-        return self._map_rows(model, examples.inputs, gaps, shape, np.float64, compute)
+        return ArrayTrainer(self.device, network, examples, settings, state)
 
     def column_sums(self, table: Table, weights: Array | None, origin: Array) -> Array:
         xp = self.xp

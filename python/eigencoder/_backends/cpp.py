@@ -1,28 +1,18 @@
 """The seam on the C++ core."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from .._graph.graph import Graph, Network, remembered
 from .._native import core
 from .._native.machine import default_threads
 from .._types import Array, Matrix
-from .spec import (
-    LOSSES,
-    NOISES,
-    OPTIMIZERS,
-    Affine,
-    Examples,
-    Moments,
-    Network,
-    NetworkFields,
-    Operand,
-    Settings,
-    Table,
-)
+from .spec import Affine, Examples, Operand, OptimizerState, Settings, Table
 
-_VALUE, _VELOCITY, _ENERGY = range(3)
+_FLOAT32 = np.dtype(np.float32)
 # Up to this size Eigen's QR algorithm is fastest; to twice that, if most of the spectrum is wanted.
 LARGEST_SMALL_SPECTRUM = 20
 # Above this size, LAPACK's divide and conquer is, if most of the spectrum is wanted.
@@ -49,49 +39,80 @@ def _table(table: Table) -> tuple[Any, Affine]:
     return [_part(part) for part in table.parts], table.scaling
 
 
-def _targets(examples: Examples) -> Any:
-    return None if examples.targets is None else _table(examples.targets)
+def _examples(examples: Examples) -> Any:
+    inputs, targets, weights = examples
+    return _table(inputs), targets and _table(targets), weights
 
 
 def _operand(m: Operand) -> Any:
     return [_part(m.matrix)], m.scaling, m.weights, m.transposed, m.single
 
 
+class CppProgram:
+    def __init__(self, graph: Graph, n_threads: int | None) -> None:
+        nodes = {node.name: place for place, node in enumerate(graph.nodes)}
+        tensors = {name: place for place, name in enumerate(graph.tensors)}
+        described = [
+            (
+                op.name,
+                [nodes[name] for name in inputs],
+                dataclasses.asdict(op) | {key: tensors[name] for key, name in op.tensors().items()},
+            )
+            for _, op, inputs in graph.nodes
+        ]
+        self.handle = core.compile(described, n_threads or default_threads)
+
+    def run(
+        self, tensors: list[Array], X: Matrix, scaling: Affine, undo: Affine, single: bool
+    ) -> Matrix | None:
+        parts = X if type(X) is np.ndarray else [_part(X)]
+        return self.handle.run(tensors, parts, scaling, undo, single, X.dtype == _FLOAT32)
+
+    def measure(
+        self, tensors: list[Array], examples: Examples, single: bool, seed: int = 0
+    ) -> Matrix | None:
+        return self.handle.measure(tensors, _examples(examples), single, seed)
+
+
+_compiled = remembered(CppProgram)
+
+
 class CppTrainer:
     def __init__(
-        self, network: Network, settings: Settings, moments: Moments | None, threads: int
+        self,
+        network: Network,
+        examples: Examples,
+        settings: Settings,
+        state: OptimizerState | None,
+        threads: int,
     ) -> None:
-        codes = {
-            "loss": LOSSES.index(settings.loss),
-            "noise": NOISES.index(settings.noise),
-            "optimizer": OPTIMIZERS.index(settings.optimizer),
-        }
-        self._trainer = core.trainer(network, settings._asdict() | codes)
+        graph, tensors = network
+        # The core takes the seed's 64 bits as a signed integer.
+        options = settings._asdict() | {"seed": (settings.seed + 2**63) % 2**64 - 2**63}
+        self._trainer = _compiled(graph, None).handle.trainer(
+            tensors, list(graph.trained), list(graph.penalised), _examples(examples), options
+        )
+        self._shapes = [tensor.shape for tensor in network.trained()]
         self._threads = threads
-        if moments is not None:
-            self._trainer.set_moments(*moments)
+        if state is not None:
+            self._trainer.set_moments(*state)
+
+    def _shaped(self, matrices: list[Array]) -> list[Array]:
+        return list(map(np.ndarray.reshape, matrices, self._shapes))
 
     def train(self, examples: Examples, order: Array, rates: Array, steps_taken: int) -> float:
-        return self._trainer.train(
-            *_table(examples.inputs),
-            _targets(examples),
-            examples.weights,
-            order,
-            rates,
-            steps_taken,
-            self._threads,
-        )
+        return self._trainer.train(_examples(examples), order, rates, steps_taken, self._threads)
 
     def gradients(self, examples: Examples) -> tuple[float, list[Array]]:
-        return self._trainer.gradients(
-            *_table(examples.inputs), _targets(examples), examples.weights, self._threads
-        )
+        loss, gradients = self._trainer.gradients(_examples(examples), self._threads)
+        return loss, self._shaped(gradients)
 
-    def parameters(self) -> list[Array]:
-        return self._trainer.read(_VALUE)
+    def values(self) -> list[Array]:
+        return self._shaped(self._trainer.values())
 
-    def moments(self) -> Moments:
-        return Moments(self._trainer.read(_VELOCITY), self._trainer.read(_ENERGY))
+    def state(self) -> OptimizerState:
+        velocity, mean_square = self._trainer.velocity(), self._trainer.mean_square()
+        return OptimizerState(self._shaped(velocity), self._shaped(mean_square))
 
 
 class CppBackend:
@@ -104,42 +125,13 @@ class CppBackend:
     def resident(self, matrix: Matrix) -> Matrix:
         return matrix
 
-    def trainer(self, network: Network, settings: Settings, moments: Moments | None) -> CppTrainer:
-        return CppTrainer(network, settings, moments, self._threads())
+    def compile(self, graph: Graph) -> CppProgram:
+        return _compiled(graph, self._n_threads)
 
-    def predict(
-        self,
-        network: NetworkFields,
-        X: Matrix,
-        scaling: Affine,
-        single: bool,
-        gaps: bool,
-        undo: Affine,
-        single_output: bool,
-    ) -> Matrix | None:
-        parts = X if type(X) is np.ndarray else [_part(X)]
-        threads = self._n_threads or default_threads
-        return core.predict(network, parts, scaling, single, gaps, undo, single_output, threads)
-
-    def row_losses(
-        self,
-        network: Network,
-        examples: Examples,
-        single: bool,
-        gaps: bool,
-        loss: str,
-        column_weights: Array | None = None,
-    ) -> Matrix | None:
-        return core.row_losses(
-            network,
-            *_table(examples.inputs),
-            single,
-            gaps,
-            _targets(examples),
-            LOSSES.index(loss),
-            column_weights,
-            self._n_threads or default_threads,
-        )
+    def trainer(
+        self, network: Network, examples: Examples, settings: Settings, state: OptimizerState | None
+    ) -> CppTrainer:
+        return CppTrainer(network, examples, settings, state, self._threads())
 
     def column_sums(self, table: Table, weights: Array | None, origin: Array) -> Array:
         operand = (*_table(table), weights, False, False)

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 import scipy.sparse
 
+from .._graph.arrays import Arrays
 from .._types import Array, Matrix
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -20,6 +21,10 @@ class Host:
     @staticmethod
     def fuse(formula: Function) -> Function:
         return formula
+
+    @property
+    def arrays(self) -> Arrays:
+        return Arrays(self.xp, self.fuse)
 
     def resident(self, matrix: Matrix) -> Matrix:
         return matrix
@@ -57,7 +62,7 @@ class Gpu(Host):
     def fuse(formula: Function) -> Function:
         import cupy
 
-        # The default name is the function's, and "<lambda>" is no name for a kernel.
+        # The default name is the function's, and a partial one has none.
         return cupy.fuse(kernel_name="eigencoder_formula")(formula)
 
     def resident(self, matrix: Matrix) -> Matrix:

@@ -5,50 +5,10 @@ one row per row of data live where the data does.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol
 
+from .._graph.graph import Graph, Network
 from .._types import Array, Matrix
-
-# An option's code is its place here, as in cpp/network/spec.hpp and in model files.
-ACTIVATIONS = ("identity", "relu", "leaky_relu", "tanh", "sigmoid", "softmax")
-NOISES = (None, "masking", "gaussian", "salt_and_pepper")
-OPTIMIZERS = ("adam", "sgd")
-LOSSES = ("squared_error", "cross_entropy", "class_entropy")
-LEAKY_SLOPE = 0.01
-NO_BIAS = -1
-
-
-class Layer(NamedTuple):
-    weights: int  # a place in Network.coefs
-    bias: int = NO_BIAS  # a place in Network.intercepts
-    transposed: bool = False  # a tied layer reads another's weights transposed
-    activation: int = 0
-    dropout: float = 0.0  # on the layer's input
-
-
-# A linear model's layers. Its one matrix holds the axes as rows.
-ENCODE = (Layer(0, transposed=True),)
-DECODE = (Layer(0),)
-
-
-# A Network's fields. A plain tuple is quicker to make, which shows in a call on one row.
-NetworkFields: TypeAlias = tuple[list[Array], list[Array], tuple[Layer, ...]]
-
-
-class Network(NamedTuple):
-    coefs: list[Array]
-    intercepts: list[Array]
-    layers: tuple[Layer, ...]
-
-    def weights_of(self, layer: Layer) -> Array:
-        """The layer's weights as (fan_in, fan_out)."""
-        stored = self.coefs[layer.weights]
-        return stored.T if layer.transposed else stored
-
-    def with_parameters(self, arrays: list[Array]) -> "Network":
-        """The same layers with new coefs followed by new intercepts."""
-        count = len(self.coefs)
-        return Network(arrays[:count], [bias.reshape(-1) for bias in arrays[count:]], self.layers)
 
 
 class Affine(NamedTuple):
@@ -88,34 +48,29 @@ class Table(NamedTuple):
 
 class Examples(NamedTuple):
     inputs: Table
-    targets: Table | None = None  # None: the clean input of the first trained layer
+    targets: Table | None = None
     weights: Array | None = None
 
 
 class Settings(NamedTuple):
     """See TrainingSettings in cpp/network/spec.hpp."""
 
-    single: bool
+    single: bool  # compute in float32
     batch_size: int
-    loss: str
-    frozen_layers: int = 0
-    noise: str | None = None
-    noise_table: Array | None = None  # rows: the level, pepper, salt
     optimizer: str = "adam"
     momentum: float = 0.9
     weight_decay: float = 0.0
     weight_elimination: float = 0.0
     trim_fraction: float = 0.0
-    gaps: bool = False
     seed: int = 0
     bfloat16: bool = False  # a backend without such products ignores it
 
 
-class Moments(NamedTuple):
-    """The optimizer's memory: an array per coef, then per intercept."""
+class OptimizerState(NamedTuple):
+    """Each has an array per trained tensor."""
 
     velocity: list[Array]
-    energy: list[Array]
+    mean_square: list[Array]  # of the gradient, for Adam
 
 
 class Operand(NamedTuple):
@@ -131,46 +86,47 @@ class Operand(NamedTuple):
     single: bool = False
 
 
+class Program(Protocol):
+    """A compiled graph. It reads the tensors at each call, so that edits to them take effect.
+
+    Both methods give the graph's result for each row, or None if a value was not finite.
+    """
+
+    def run(
+        self, tensors: list[Array], X: Matrix, scaling: Affine, undo: Affine, single: bool
+    ) -> Matrix | None:
+        """With ``undo`` applied; in float32 if X is, and otherwise in float64."""
+
+    def measure(
+        self, tensors: list[Array], examples: Examples, single: bool, seed: int = 0
+    ) -> Matrix | None:
+        """In float64, for a graph that may read targets and draw random numbers."""
+
+
 class Trainer(Protocol):
+    """Its lists have an array per trained tensor."""
+
     def train(self, examples: Examples, order: Array, rates: Array, steps_taken: int) -> float:
         """Takes a step per batch of ``order``; returns the sum of the rows' weighted losses."""
 
     def gradients(self, examples: Examples) -> tuple[float, list[Array]]:
         """The sum of the rows' weighted losses, and the gradient of their mean plus penalties."""
 
-    def parameters(self) -> list[Array]: ...
+    def values(self) -> list[Array]: ...
 
-    def moments(self) -> Moments: ...
+    def state(self) -> OptimizerState: ...
 
 
 class Backend(Protocol):
     def resident(self, matrix: Matrix) -> Matrix:
         """The matrix in the place where many passes over it are cheapest."""
 
-    def trainer(self, network: Network, settings: Settings, moments: Moments | None) -> Trainer: ...
+    def compile(self, graph: Graph) -> Program: ...
 
-    def predict(
-        self,
-        network: NetworkFields,
-        X: Matrix,
-        scaling: Affine,
-        single: bool,
-        gaps: bool,
-        undo: Affine,
-        single_output: bool,
-    ) -> Matrix | None:
-        """The network's output, or None if the scaled input is not finite."""
-
-    def row_losses(
-        self,
-        network: Network,
-        examples: Examples,
-        single: bool,
-        gaps: bool,
-        loss: str,
-        column_weights: Array | None = None,
-    ) -> Matrix | None:
-        """Each row's unweighted loss, or None if the scaled input is not finite."""
+    def trainer(
+        self, network: Network, examples: Examples, settings: Settings, state: OptimizerState | None
+    ) -> Trainer:
+        """For examples with the same columns as these."""
 
     def column_sums(self, table: Table, weights: Array | None, origin: Array) -> Array:
         """Rows: weight, sum and sum of squares about ``origin``, lowest, highest, count of NaN."""

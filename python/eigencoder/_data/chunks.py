@@ -1,5 +1,6 @@
 """Dask arrays as input. Imported only when one is passed."""
 
+from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
@@ -37,12 +38,29 @@ def thread_allowance(requested: int | None) -> int:
     return requested or 1
 
 
+def _apply(chunk: Any, function: Callable[[Any], Any], empty: Any) -> Any:
+    return function(chunk) if chunk.shape[0] else empty
+
+
+def map_rows(function: Callable[[Any], Any], X: Any, empty: Any) -> Any:
+    """Lazily. ``empty`` is what the function gives for no rows."""
+    X = X if len(X.chunks[1]) == 1 else X.rechunk({1: -1})
+    return X.map_blocks(
+        _apply,
+        dask.delayed(function, traverse=False),
+        empty,
+        chunks=(X.chunks[0], *empty.shape[1:]),
+        drop_axis=[1] * (empty.ndim == 1),
+        meta=empty,
+    )
+
+
 def _chunk_stats(backend: str, chunk: Any) -> ColumnStats:
     chunk = as_matrix(chunk)
     return ColumnStats.of(choose_backend(backend, 1, chunk), chunk)
 
 
-def column_stats(model: Any, X: Any) -> ColumnStats:
+def column_stats(backend: str, X: Any) -> ColumnStats:
     chunks = zip(X.to_delayed().ravel(), X.chunks[0], strict=True)
-    tasks = [dask.delayed(_chunk_stats)(model.backend, chunk) for chunk, rows in chunks if rows]
+    tasks = [dask.delayed(_chunk_stats)(backend, chunk) for chunk, rows in chunks if rows]
     return reduce(ColumnStats.merge, dask.compute(*tasks))

@@ -138,5 +138,9 @@ class ColumnStats(NamedTuple):
         )
 
     @property
+    def in_unit_range(self) -> bool:
+        return bool(self.lowest.min() >= 0 and self.highest.max() <= 1)
+
+    @property
     def std(self) -> Array:
         return np.sqrt(self.squares / np.where(self.weight > 0, self.weight, 1))

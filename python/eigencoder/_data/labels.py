@@ -4,6 +4,7 @@ import sys
 from typing import Any
 
 import numpy as np
+from sklearn.utils import column_or_1d
 
 from .._types import Array
 from .inputs import in_memory
@@ -56,6 +57,18 @@ def as_labels(y: Any) -> Array:
     values = values.copy() if values.dtype.kind in "fmM" else values.astype(object)
     values[missing] = "NaT" if values.dtype.kind in "mM" else np.nan
     return values
+
+
+def as_targets(y: Any, rows: int, owner: str, column: bool) -> Array:
+    """``as_labels``, for this many rows, and as a vector if it must be one ``column``."""
+    if y is None:
+        raise ValueError(f"{owner} requires y to be passed, but the target y is None.")
+    y = as_labels(y)
+    if y.ndim == 0 or len(y) != rows:
+        raise ValueError(
+            f"X and y have inconsistent numbers of samples: {rows} rows and shape {y.shape}."
+        )
+    return column_or_1d(y, warn=True) if column else y
 
 
 def _narrowed(labels: Array) -> Array:

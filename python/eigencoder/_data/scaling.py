@@ -42,22 +42,21 @@ class Space(NamedTuple):
 
 
 def choose_space(
-    survey: Survey, scale: str | None, probabilities: bool = False, loss: str = "squared_error"
+    survey: Survey, scale: str | None, bounded: bool = False, clamped: bool = False
 ) -> Space:
-    """With ``probabilities`` the output is a sigmoid, so values are mapped onto [0, 1]."""
+    """``bounded`` maps values onto [0, 1], for a sigmoid. Scaled values are always ``clamped``."""
     stats, pixels = survey.stats, survey.pixels
     cols, varies = len(stats.mean), stats.varies
     low, high = float(stats.lowest.min()), float(stats.highest.max())
-    in_unit_range = low >= 0 and high <= 1
     # Nothing can be learned about a constant, so a later change in it must have no effect.
     limits = np.where(varies, survey.limits, stats.mean)
-    if scale is None or (probabilities and scale == "auto" and in_unit_range):
-        scaling = Affine(np.zeros(cols), np.ones(cols), survey.limits) if scale else Affine()
-        space = Space.of(stats, scaling, pixels and in_unit_range)
-    elif pixels or (probabilities and scale == "global"):
+    if scale is None:
+        scaling = Affine(np.zeros(cols), np.ones(cols), survey.limits) if clamped else Affine()
+        space = Space.of(stats, scaling, pixels and stats.in_unit_range)
+    elif pixels or (bounded and scale == "global"):
         scaling = Affine(np.full(cols, low), np.full(cols, 1 / (high - low or 1)), survey.limits)
         space = Space.of(stats, scaling, pixels)
-    elif probabilities and (scale == "feature" or loss != "cross_entropy"):
+    elif bounded:
         ranges = np.where(varies, stats.highest - stats.lowest, 1)
         lowest = np.where(stats.weight > 0, stats.lowest, 0)
         space = Space.of(stats, Affine(lowest, 1 / ranges, limits))

@@ -1,12 +1,13 @@
-"""Surveys a regressor's targets. A far one is real if the inputs account for it."""
+"""A regressor's targets and their scaling. A far one is real if the inputs account for it."""
 
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from sklearn.utils import check_array
 
-from .._backends.spec import Backend
+from .._backends.spec import UNSCALED, Affine, Backend
 from .._types import Array
 from .columns import ColumnStats
 from .limits import Witness
@@ -17,6 +18,20 @@ _MOST_FAR_ROWS = 64
 # A network bends far to reach a wild target, while little is lost if a real one is left out.
 _TOLERANCE = 0.6
 _PAST_THE_EDGE = 1.3  # more than an ordinary new record, and less than a clamped target
+
+
+class Numbers(NamedTuple):
+    outputs: int
+    flat: bool  # y is a vector
+    scaling: Affine = UNSCALED
+    survey: Survey | None = None
+
+    def encode(self, y: Array) -> Array:
+        y = check_array(y, ensure_2d=False, dtype=(np.float64, np.float32), input_name="y")
+        targets = y.reshape(len(y), -1)
+        if targets.shape[1] != self.outputs:
+            raise ValueError(f"y has {targets.shape[1]} targets; expected {self.outputs}.")
+        return targets
 
 
 class Labelled(NamedTuple):
@@ -37,7 +52,7 @@ def survey_targets(
     rows: Labelled,
     seed: int,
     earlier: Survey | None,
-    predict: Callable[[Array], Array],
+    predict: Callable[[Array], Array] | None,
 ) -> Survey:
     """Of the first rows, or of a stream with an ``earlier`` survey and a model that predicts."""
     targets, weights, inputs, cols = rows
@@ -52,7 +67,7 @@ def survey_targets(
 
     def vouch(column: int, side: int, threshold: float) -> bool:
         far = some(counted[side * targets[counted, column] > side * threshold], _MOST_FAR_ROWS)
-        if earlier and len(far):
+        if earlier and predict and len(far):
             # A batch may hold one such row at most, but the model can come to expect them.
             seen = earlier.stats
             edge = (seen.highest if side > 0 else seen.lowest)[column] - seen.mean[column]

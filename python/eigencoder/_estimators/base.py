@@ -1,5 +1,6 @@
 """What every estimator shares: common parameters, input checks, safe refits and saving."""
 
+import copy
 import functools
 import os
 from collections.abc import Callable
@@ -14,36 +15,22 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
-from .._backends import BACKENDS, choose_backend
-from .._backends.spec import UNSCALED, Affine, Backend, Examples, Network, NetworkFields, Table
+from .._backends import choose_backend
+from .._backends.spec import Affine, Backend, Examples, Table
 from .._data.columns import ColumnStats
-from .._data.inputs import (
-    FLOAT32,
-    READABLE,
-    as_matrix,
-    column_labels,
-    for_sklearn,
-    is_dask,
-    result_type,
-)
-from .._parameters import AUTO, FLAG, NONE, declared, integer, one_of, parameter
+from .._data.inputs import READABLE, as_matrix, column_labels, for_sklearn, is_dask, result_type
+from .._graph.errors import error_graph
+from .._graph.graph import Export, Graph, Network
+from .._parameters import CommonParameters, declared
 from .._types import Array, Matrix
 
 Model = TypeVar("Model", bound="Estimator")
 Arguments = ParamSpec("Arguments")
-Shapes = dict[str, tuple[Any, Any]]  # name: (an array or None, the shape it must have)
 
 
-def column_shapes(name: str, cols: int, *records: Any) -> Shapes:
-    """For the arrays in nested named tuples, each with an entry or a pair of limits per column."""
-    shapes: Shapes = {}
-    for record in filter(None, records):
-        for field, value in record._asdict().items():
-            if isinstance(value, tuple):
-                shapes |= column_shapes(f"{name} {field}", cols, value)
-            elif field not in ("pixels", "single"):
-                shapes[f"{name} {field}"] = value, (2, cols) if field == "limits" else (cols,)
-    return shapes
+def column_names(model: Any) -> list[str] | None:
+    names = getattr(model, "feature_names_in_", None)
+    return None if names is None else names.tolist()
 
 
 def is_fitted_name(name: str) -> bool:
@@ -65,8 +52,8 @@ def transaction(
         def run(self: Model, *args: Any, **kwargs: Any) -> Model:
             self._check_parameters()
             draft = object.__new__(type(self))
-            draft.__dict__ = self.__dict__.copy()
-            if fresh and "n_features_in_" in draft.__dict__:
+            draft.__dict__ = vars(self).copy()
+            if fresh and self.__sklearn_is_fitted__():
                 draft.__dict__ = {k: v for k, v in vars(self).items() if not is_fitted_name(k)}
             method(draft, *args, **kwargs)
             self.__dict__ = draft.__dict__
@@ -82,47 +69,47 @@ def row_wise(method: Callable[[Model, Any], Matrix]) -> Callable[[Model, Any], M
 
     @functools.wraps(method)
     def run(self: Model, X: Any) -> Matrix:
-        if not is_dask(X):
-            return method(self, X)
-        from .lazy import map_rows
-
-        return map_rows(self, method.__name__, X)
+        return self._lazily(method.__name__, X) if is_dask(X) else method(self, X)
 
     return run
 
 
 @dataclass(eq=False, repr=False)
-class Estimator(BaseEstimator):
-    backend: str = parameter("auto", one_of(*BACKENDS))
-    n_threads: int | None = parameter(None, NONE | integer(1))
-    verbose: bool | int | str = parameter("auto", AUTO | FLAG | integer(0))
+class Estimator(BaseEstimator, CommonParameters):
+    """Files, export and other estimators know it by its three ``__eigencoder_`` methods alone."""
+
+    def __eigencoder_state__(self) -> Any:
+        """All that was fitted, as one of the records in _models/fitted.py."""
+        raise NotImplementedError
+
+    def __eigencoder_adopt__(self, fitted: Any) -> None:
+        raise NotImplementedError
+
+    def __eigencoder_graph__(self) -> Export:
+        raise NotImplementedError
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one safetensors file, which :func:`eigencoder.load` reads.
 
         The file is replaced atomically: a failure leaves an earlier one whole.
         """
-        from .._loading import save
+        from .._files.container import save
 
+        self._require_fitted()
         save(self, path)
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "n_features_in_" in self.__dict__
+        return hasattr(self, "n_features_in_")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
 
-    def _expected_shapes(self) -> Shapes:
-        """What a loaded model's arrays must look like."""
-        raise NotImplementedError
-
     def _check_parameters(self) -> None:
-        values = self.__dict__
         for name, default, rule in declared(cast(Any, type(self))):
-            if values[name] is not default:
-                rule.check(name, values[name])
+            if (value := getattr(self, name)) is not default:
+                rule.check(name, value)
 
     def _require_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():
@@ -141,18 +128,17 @@ class Estimator(BaseEstimator):
 
     def _input(self, X: Any, name: str = "X") -> Matrix:
         """Checks data against the columns seen in training."""
-        state = self.__dict__
         if (
             type(X) is np.ndarray
             and len(shape := X.shape) == 2
             and shape[0]
-            and shape[1] == state.get("n_features_in_")
+            and shape[1] == getattr(self, "n_features_in_", None)
             and X.dtype in READABLE
-            and "feature_names_in_" not in state
+            and not hasattr(self, "feature_names_in_")
         ):
             return X
         self._require_fitted()
-        expected, found = self._column_names(), column_labels(X)
+        expected, found = column_names(self), column_labels(X)
         agree = found == expected if expected else set(map(type, found)) <= {int}
         if not agree:
             self._check_column_order(expected, found)
@@ -176,9 +162,19 @@ class Estimator(BaseEstimator):
                     f"Found column {seen!r} in the place of {wanted!r}."
                 )
 
-    def _column_names(self) -> list[str] | None:
-        names = self.__dict__.get("feature_names_in_")
-        return None if names is None else names.tolist()
+    def _lazily(self, method: str, X: Any) -> Any:
+        """Maps a method that treats each row alone over a Dask array."""
+        from .._data.chunks import map_rows, thread_allowance
+
+        X = as_matrix(X)
+        # One row finds a wrong width now, and finishes a model that solves on first use.
+        empty = getattr(self, method)(np.zeros((1, X.shape[1]), X.dtype))[:0]
+        # A copy, so that a later refit does not change what is yet to be computed.
+        model = copy.deepcopy(self)
+        model.n_threads = thread_allowance(model.n_threads)
+        if column_names(model):
+            del model.feature_names_in_
+        return map_rows(getattr(model, method), X, empty)
 
     def _codes_input(self, codes: Any, width: int) -> Matrix:
         matrix = as_matrix(codes)
@@ -200,20 +196,21 @@ class Estimator(BaseEstimator):
                 )
 
     def _refuse(self, X: Matrix, gaps: bool = False, name: str = "X") -> NoReturn:
-        names = self._column_names() if X.shape[1] == self.n_features_in_ else None
+        names = column_names(self) if X.shape[1] == self.n_features_in_ else None
         ColumnStats.of(self._backend(X), X).refuse(name, names, gaps)
 
     def _forward(
         self,
-        network: NetworkFields,
+        graph: Graph,
+        tensors: list[Array],
         X: Matrix,
         scaling: Affine,
+        undo: Affine,
         single: bool,
-        gaps: bool,
-        undo: Affine = UNSCALED,
+        gaps: bool = False,
     ) -> Matrix:
-        backend = choose_backend(self.backend, self.n_threads, X)
-        result = backend.predict(network, X, scaling, single, gaps, undo, X.dtype == FLOAT32)
+        program = choose_backend(self.backend, self.n_threads, X).compile(graph)
+        result = program.run(tensors, X, scaling, undo, single)
         if result is None:
             self._refuse(X, gaps)
         return result
@@ -232,17 +229,13 @@ class Estimator(BaseEstimator):
         largest = 1.0 if units is None else float(units.max())
         # The network reads a wild cell clamped, but its error is that of the cell as it is.
         given = None if scaling.limits is None else Table([X], scaling.unlimited())
-        errors = self._backend(X).row_losses(
-            network,
-            Examples(Table([X], scaling), given),
-            single,
-            gaps,
-            "squared_error",
-            None if units is None else units / largest,
-        )
+        graph = error_graph(network.graph, gaps, given is not None, units is not None)
+        tensors = network.tensors if units is None else [*network.tensors, units / largest]
+        program = self._backend(X).compile(graph)
+        errors = program.measure(tensors, Examples(Table([X], scaling), given), single)
         if errors is None:
             self._refuse(X, gaps)
-        return (errors * largest**2).astype(result_type(X), copy=False)
+        return (errors[:, 0] * largest**2).astype(result_type(X), copy=False)
 
 
 class _ContainerOutput(ClassNamePrefixFeaturesOutMixin, TransformerMixin):
@@ -255,6 +248,7 @@ class _PlainOutput:
     """Ahead of scikit-learn's wrapper, which takes longer than encoding one row."""
 
     _transform: Any
+    _lazily: Any
 
     def transform(self, X: Any) -> Any:
         """Encode the rows of X.
@@ -263,16 +257,11 @@ class _PlainOutput:
         -------
         array of shape (n_samples, code size)
         """
-        if (
-            "_sklearn_output_config" in self.__dict__
-            or get_config()["transform_output"] != "default"
-        ):
+        if hasattr(self, "_sklearn_output_config") or get_config()["transform_output"] != "default":
             return _ContainerOutput.transform(self, X)  # type: ignore[arg-type]
         if type(X) is np.ndarray or not is_dask(X):
             return self._transform(X)
-        from .lazy import map_rows
-
-        return map_rows(self, "_transform", X)
+        return self._lazily("_transform", X)
 
 
 class Encoder(_PlainOutput, _ContainerOutput, Estimator):

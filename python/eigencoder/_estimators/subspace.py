@@ -4,22 +4,26 @@ import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
 from .._backends import namespace_of, on_device
-from .._backends.spec import DECODE, ENCODE, UNSCALED, Affine, Network, NetworkFields
+from .._backends.spec import UNSCALED, Affine
 from .._data.inputs import FLOAT32, as_weights, is_dask, result_type
+from .._graph.graph import Export, Network, Output
 from .._linear import routes
-from .._linear.problem import RESOLUTION, Columns, NotFinite, Request, Spectrum
+from .._linear.problem import RESOLUTION, NotFinite, Request, Spectrum
+from .._linear.projection import AUTOENCODER, CODES, DECODER, ENCODER
 from .._linear.selection import by_evidence, by_variance_fraction
-from .._linear.summary import Summary, merge, summarize
+from .._linear.summary import Summarizer, Summary, merge
+from .._models.export import RESULT, WHITENED, in_user_units
+from .._models.fitted import Decomposition, FittedSubspace
 from .._parameters import ANYTHING, is_integer, number, parameter
 from .._types import Array, Matrix
-from .base import Encoder, Shapes, row_wise, transaction
-from .fitted import ColumnsOfAxes, CurrentScaling, SolvedOnUse
+from .attributes import ColumnsOfAxes, SolvedOnUse
+from .base import Encoder, column_names, row_wise, transaction
 
 _FLOATS = frozenset((FLOAT32, np.dtype(np.float64)))
 _FRACTION = number(0, 1, exclusive=True)
@@ -42,16 +46,13 @@ class Subspace(Encoder):
     n_components: int | float | str | None = parameter(None, ANYTHING, positional=True)
 
     _centre: ClassVar[bool]
-    # Set by _describe. partial_fit drops them, and the next use solves for them again.
-    _solved_names: ClassVar[tuple[str, ...]] = (
-        "components_",
-        "n_components_",
-        "_columns_",
-        "_remainder_",
-        "_squares_",
-    )
-    _scaling_ = CurrentScaling()
+    # The public attributes. partial_fit drops them, and the next use solves for them again.
+    _solved_names: ClassVar[tuple[str, ...]]
     n_features_in_ = ColumnsOfAxes()
+    # As they are in a model that was made by assigning its attributes, as scikit-learn allows.
+    _single_ = False
+    _summary_ = cast(Summary | None, None)
+    _decomposition_ = cast(Decomposition | None, None)
 
     @transaction(fresh=True)
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -90,24 +91,43 @@ class Subspace(Encoder):
         """
         if self.__sklearn_is_fitted__():
             X = self._input(X)
-            self._summary_ = self.__dict__.get("_summary_") or self._summary_of_axes()
+            self._summary_ = self._summary_ or self._summary_of_axes()
             self._single_ = self._single_ and X.dtype == FLOAT32
         else:
             X = self._first_input(X)
             self._single_ = X.dtype == FLOAT32
         self._absorb(X, sample_weight)
-        for name in (*self._solved_names, "_scaling_"):
+        for name in (*self._solved_names, "_decomposition_", "_rounded_"):
             self.__dict__.pop(name, None)
         return self
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         for name in cls._solved_names:
-            setattr(cls, name, SolvedOnUse(name))
+            setattr(cls, name, SolvedOnUse(name, cls._solve_summary))
 
-    def __sklearn_is_fitted__(self) -> bool:
-        # As in scikit-learn, assigning the fitted attributes makes a model.
-        return "n_features_in_" in self.__dict__ or "components_" in self.__dict__
+    def __eigencoder_state__(self) -> FittedSubspace:
+        # Read past the descriptors, which would solve for what is not there.
+        present = {name: value for name, value in vars(self).items() if name in self._solved_names}
+        if "components_" in present:
+            present["components_"] = self._axes()
+        return FittedSubspace(self._single_, self._summary_, self._decomposition_, present)
+
+    def __eigencoder_adopt__(self, fitted: FittedSubspace) -> None:
+        self._single_, self._summary_ = fitted.single, fitted.summary
+        if fitted.decomposition:
+            self._keep(fitted.decomposition)
+        for name, value in fitted.attributes.items():
+            setattr(self, name, value)
+
+    def __eigencoder_graph__(self) -> Export:
+        scaling, whitening = self._scaling(), self._code_factors()
+        network = in_user_units(self._autoencoder(), scaling, scaling, whitening)
+        codes = Output("transform", CODES if whitening is None else WHITENED)
+        return Export(network, (codes, Output("reconstruct", RESULT)), None)
+
+    def _standardizes(self) -> bool:
+        return False
 
     def _request(self, rows: int | None, weight: float = 0) -> Request:
         """``rows`` is None while more may come."""
@@ -130,31 +150,36 @@ class Subspace(Encoder):
                 f"min(n_samples, n_features)={most}, 0, a fraction between 0 and 1, None, or 'mle' "
                 f"(which needs n_samples >= n_features); n_samples={rows}, n_features={cols}."
             )
-        standardize = self.__dict__.get("standardize", False)
-        return Request(count, self._centre, standardize, self._single_, wanted == "mle")
+        return Request(count, self._centre, self._standardizes(), self._single_, wanted == "mle")
 
     def _absorb(self, X: Matrix, sample_weight: Any) -> None:
-        request, backend = self._request(None), self._backend(X)
+        summarizer = Summarizer(
+            self._request(None), self.backend, self.n_threads, column_names(self)
+        )
         if is_dask(X):
             from .._linear.cluster import summarize_chunks
 
-            summary = summarize_chunks(self, X, sample_weight, request)
+            summary = summarize_chunks(summarizer, X, sample_weight)
         else:
-            summary = self._summarize(X, as_weights(sample_weight, X.shape[0]), request)
-        earlier = self.__dict__.get("_summary_")
-        self._summary_ = summary if earlier is None else merge(backend, earlier, summary, request)
+            summary = summarizer.summarize(X, as_weights(sample_weight, X.shape[0]))
+        earlier = self._summary_
+        self._summary_ = (
+            summary
+            if earlier is None
+            else merge(self._backend(X), earlier, summary, summarizer.request)
+        )
 
-    def _summarize(self, X: Matrix, weights: Array | None, request: Request) -> Summary:
-        try:
-            return summarize(self._backend(X), X, weights, request)
-        except NotFinite:
-            self._refuse(X)
+    def _solve_summary(self) -> bool:
+        """Returns whether there was a summary left to solve.
 
-    def _solve_summary(self) -> None:
-        """Solves on a draft, so that Ctrl-C leaves no half, and keeps what the user assigned."""
+        It solves on a draft, so that Ctrl-C leaves no half, and keeps what the user assigned.
+        """
+        if self._summary_ is None or self._decomposition_ is not None:
+            return False
         draft = copy.copy(self)
-        draft._adopt_summary()
-        self.__dict__.update(draft.__dict__ | self.__dict__)
+        Subspace._adopt_summary(draft)
+        self.__dict__.update(vars(draft) | vars(self))
+        return True
 
     def _adopt_summary(self) -> None:
         summary = self._summary_
@@ -171,14 +196,15 @@ class Subspace(Encoder):
 
     def _summary_of_axes(self) -> Summary:
         """Axes that leave nothing out are a summary themselves."""
-        if self.__dict__.get("_remainder_") != 0 or len(self.components_) != len(self._squares_):
+        fitted = self._decomposition_
+        if not fitted or fitted.remainder != 0 or len(self.components_) != len(fitted.squares):
             raise ValueError(
                 "partial_fit cannot go on from this model, which has only its leading components. "
                 "Start from a new estimator and pass every batch to partial_fit."
             )
-        rows, weight, mean, _ = self._columns_
-        block = self.components_ * np.sqrt(self._squares_)[:, None]
-        factor = self.__dict__["_scaling_"].factor
+        rows, weight, mean, _ = fitted.columns
+        block = self.components_ * np.sqrt(fitted.squares)[:, None]
+        factor = fitted.scaling.factor
         if factor is not None:
             block /= factor
         return Summary(rows, weight, mean, np.zeros_like(mean), None, (block,))
@@ -206,36 +232,22 @@ class Subspace(Encoder):
         # A copy, since users may edit it as mean_.
         shift = columns.mean.copy() if request.centre else None
         scaling = Affine(shift, columns.model_factor(request))
-        self._scaling_ = scaling
-        self._columns_: Columns = columns
-        self._squares_ = squares
-        self._remainder_ = remainder
-        self._describe(scaling, spread, total)
+        self._keep(
+            self._describe(Decomposition(columns, scaling, squares, remainder), spread, total)
+        )
 
-    def _describe(self, scaling: Affine, spread: Array, total: float) -> None:
+    def _describe(self, fitted: Decomposition, spread: Array, total: float) -> Decomposition:
         """Sets the public attributes. ``spread`` is each scaled column's sum of squares."""
         raise NotImplementedError
 
-    def _current_scaling(self) -> Affine:
+    def _keep(self, fitted: Decomposition) -> None:
+        self._decomposition_ = fitted
+
+    def _scaling(self) -> Affine:
         return UNSCALED
 
-    def _expected_shapes(self) -> Shapes:
-        state = self.__dict__
-        cols, summary = self.n_features_in_, state.get("_summary_")
-        shapes: Shapes = {}
-        if summary is not None:
-            shapes |= {"origin": (summary.origin, (cols,)), "offset": (summary.offset, (cols,))}
-            shapes["scatter"] = summary.scatter, (cols, cols)
-            shapes |= {f"block {i}": (b, (len(b), cols)) for i, b in enumerate(summary.blocks)}
-        if summary is None or "components_" in state:
-            count = state.get("n_components_", len(self.components_))
-            shapes["components_"] = np.asarray(self.components_), (count, cols)
-        if "_squares_" in state:
-            scaling, columns = state["_scaling_"], self._columns_
-            shapes["squares"] = self._squares_, (self._squares_.size,)
-            per_column = scaling.shift, scaling.factor, columns.mean, columns.squares
-            shapes |= {f"column statistic {i}": (a, (cols,)) for i, a in enumerate(per_column)}
-        return shapes
+    def _code_factors(self) -> Array | None:
+        return None
 
     @property
     def _n_features_out(self) -> int:
@@ -260,8 +272,7 @@ class Subspace(Encoder):
     def _codes(self, X: Matrix, axes: Array) -> Matrix:
         if not len(axes):
             return self._codes(X, as_layer(axes))[:, :0]
-        network: NetworkFields = [axes], [], ENCODE
-        return self._forward(network, X, self._current_scaling(), X.dtype == FLOAT32, False)
+        return self._forward(ENCODER, [axes], X, self._scaling(), UNSCALED, X.dtype == FLOAT32)
 
     @row_wise
     def inverse_transform(self, X: Any) -> Matrix:
@@ -276,26 +287,25 @@ class Subspace(Encoder):
             codes = namespace_of(X).zeros((len(X), 1), result_type(X))
         else:
             codes = self._codes_input(X, len(axes))
-        network = Network([as_layer(axes)], [], DECODE)
-        undo = self._current_scaling().inverse()
-        return self._forward(network, codes, UNSCALED, codes.dtype == FLOAT32, False, undo)
+        undo, single = self._scaling().inverse(), codes.dtype == FLOAT32
+        return self._forward(DECODER, [as_layer(axes)], codes, UNSCALED, undo, single)
 
     @row_wise
     def reconstruct(self, X: Any) -> Matrix:
         """The nearest point in the subspace to each row, in the data's units."""
-        X, scaling = self._input(X), self._current_scaling()
+        X, scaling = self._input(X), self._scaling()
         return self._forward(
-            self._autoencoder(), X, scaling, X.dtype == FLOAT32, False, scaling.inverse()
+            *self._autoencoder(), X, scaling, scaling.inverse(), X.dtype == FLOAT32
         )
 
     @row_wise
     def reconstruction_error(self, X: Any) -> Matrix:
         """Each row's sum of squared differences from its reconstruction, in the data's units."""
-        X, scaling = self._input(X), self._current_scaling()
+        X, scaling = self._input(X), self._scaling()
         units = scaling.inverse().factor
         return self._squared_errors(
             self._autoencoder(), X, scaling, X.dtype == FLOAT32, False, units
         )
 
     def _autoencoder(self) -> Network:
-        return Network([as_layer(self._axes())], [], ENCODE + DECODE)
+        return Network(AUTOENCODER, [as_layer(self._axes())])

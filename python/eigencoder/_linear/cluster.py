@@ -1,6 +1,5 @@
 """A summary of each chunk, merged in a tree."""
 
-import copy
 from functools import reduce
 from typing import Any
 
@@ -9,40 +8,34 @@ import numpy as np
 
 from .._data.chunks import chunks_of, row_chunks, thread_allowance
 from .._data.inputs import as_matrix, as_weights
-from .problem import Request
-from .summary import Summary, merge
+from .summary import Summarizer, Summary
 
 _FAN_IN = 8
 
 
-def _summarize(model: Any, chunk: Any, weights: Any, request: Request) -> Summary | None:
+def _summarize(summarizer: Summarizer, chunk: Any, weights: Any) -> Summary | None:
     if chunk.shape[0] == 0 or (weights is not None and not np.any(weights)):
         return None
-    return model._summarize(as_matrix(chunk), as_weights(weights, chunk.shape[0]), request)
+    return summarizer.summarize(as_matrix(chunk), as_weights(weights, chunk.shape[0]))
 
 
-def _merge(model: Any, request: Request, *summaries: Summary | None) -> Summary | None:
+def _merge(summarizer: Summarizer, *summaries: Summary | None) -> Summary | None:
     present = [summary for summary in summaries if summary is not None]
-    if not present:
-        return None
-    backend = model._backend(present[0].origin)
-    return reduce(lambda a, b: merge(backend, a, b, request), present)
+    return reduce(summarizer.merge, present) if present else None
 
 
-def summarize_chunks(model: Any, X: Any, sample_weight: Any, request: Request) -> Summary:
+def summarize_chunks(summarizer: Summarizer, X: Any, sample_weight: Any) -> Summary:
     """The tasks are pure, so Dask repeats those that a lost worker held."""
     X = X if sample_weight is None and len(X.chunks[1]) == 1 else row_chunks(X)
-    worker = copy.copy(model)
-    worker.n_threads = thread_allowance(model.n_threads)
-    vars(worker).pop("_summary_", None)
-    shared, wanted = (dask.delayed(item, traverse=False) for item in (worker, request))
+    threads = thread_allowance(summarizer.n_threads)
+    shared = dask.delayed(summarizer._replace(n_threads=threads), traverse=False)
     level = [
-        dask.delayed(_summarize)(shared, chunk, weights, wanted)
+        dask.delayed(_summarize)(shared, chunk, weights)
         for chunk, weights in zip(X.to_delayed().ravel(), chunks_of(sample_weight, X), strict=True)
     ]
     while len(level) > 1:
         level = [
-            dask.delayed(_merge)(shared, wanted, *level[first : first + _FAN_IN])
+            dask.delayed(_merge)(shared, *level[first : first + _FAN_IN])
             for first in range(0, len(level), _FAN_IN)
         ]
     summary = level[0].compute()

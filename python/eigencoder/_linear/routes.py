@@ -6,8 +6,9 @@ import numpy as np
 import scipy.sparse
 
 from .._backends import to_host
-from .._backends.spec import DECODE, ENCODE, Affine, Backend, Examples, Network, Operand, Table
+from .._backends.spec import Affine, Backend, Examples, Operand, Table
 from .._data.columns import ColumnStats
+from .._graph.errors import error_graph
 from .._native.machine import require_memory
 from .._types import Array, Matrix
 from .bases import orthonormal_columns
@@ -15,6 +16,7 @@ from .deflation import Deflated, deflate, huge_columns
 from .iterative import FIRST_GUESS, block_width, product_cost, products, solve_iteratively
 from .krylov import Apply
 from .problem import Columns, NotFinite, Request, Spectrum, solve_scatter
+from .projection import AUTOENCODER
 from .scatter import ROUNDING, Pairs, Scatter, squares_fit
 from .summary import Summary, shifted_scatter
 
@@ -130,15 +132,10 @@ def _remainder(
     if remainder * request.tolerance >= total * ROUNDING[m.single] / 10:
         return remainder
     # The subtraction cancelled, so measure what is left.
-    errors = backend.row_losses(
-        Network([pairs.vectors], [], ENCODE + DECODE),
-        Examples(Table([m.matrix], m.scaling)),
-        False,
-        False,
-        "squared_error",
-        mask,
-    )
-    return float((to_host(errors) * (1 if m.weights is None else m.weights)).sum())
+    program = backend.compile(error_graph(AUTOENCODER, has_units=mask is not None))
+    tensors = [pairs.vectors] if mask is None else [pairs.vectors, mask]
+    errors = program.measure(tensors, Examples(Table([m.matrix], m.scaling)), False)
+    return float((to_host(errors)[:, 0] * (1 if m.weights is None else m.weights)).sum())
 
 
 def _solve_large(

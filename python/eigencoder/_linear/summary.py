@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._backends import choose_backend
 from .._backends.spec import UNSCALED, Affine, Backend, Operand
-from .._data.columns import spread_sample
+from .._data.columns import ColumnStats, spread_sample
 from .._data.inputs import take_rows
 from .._native.machine import require_memory
 from .._types import Array, Matrix
@@ -168,3 +169,24 @@ def merge(backend: Backend, first: Summary, second: Summary, request: Request) -
         scatter, blocks = _add(scatter, folded.scatter), folded.blocks
     offset = first.offset + step * (second.weight / weight)
     return Summary(first.rows + second.rows, weight, first.origin, offset, scatter, blocks)
+
+
+class Summarizer(NamedTuple):
+    """All that summarising a model's batches takes, here or on a worker."""
+
+    request: Request
+    backend: str
+    n_threads: int | None
+    column_names: list[str] | None
+
+    def summarize(self, X: Matrix, weights: Array | None) -> Summary:
+        backend = choose_backend(self.backend, self.n_threads, X)
+        try:
+            return summarize(backend, X, weights, self.request)
+        except NotFinite:
+            ColumnStats.of(backend, X).refuse("X", self.column_names, False)
+
+    def merge(self, first: Summary, second: Summary) -> Summary:
+        return merge(
+            choose_backend(self.backend, self.n_threads, None), first, second, self.request
+        )

@@ -10,13 +10,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import log_softmax, softmax
 
-from .._backends.spec import ACTIVATIONS, UNSCALED, Affine, Layer, Network, Operand, Settings
+from .._backends.spec import Affine, Operand, Settings
 from .._linear import routes
 from .._linear.problem import Request
 from .._training.dataset import Dataset, Source, scaled_values
 from .._training.loop import Schedule
 from .._types import Array
+from .dense import Layer, Objective, Stack
 from .initial import HEADROOM, carrier
+from .recipe import units_for_linear
 
 _SHARES = np.linspace(0, 1, 21)
 _RIDGES = np.logspace(-7, 2, 28)  # times the columns' mean sum of squares
@@ -56,16 +58,15 @@ def _ridge(sample: Dataset) -> tuple[Array, Array]:
 
 def _logistic(sample: Dataset, classes: int, settings: Settings) -> tuple[Array, Array]:
     """With a standard normal prior on each class's weights, or on the one vector of two classes."""
-    layer = Layer(0, 0, activation=ACTIVATIONS.index("softmax"))
+    layer = Layer(0, 0, activation="softmax")
     cols = sample.examples.inputs.cols
-    network = Network([np.zeros((cols, classes))], [np.zeros(classes)], (layer,))
+    stack = Stack([np.zeros((cols, classes))], [np.zeros(classes)], (layer,))
     batch = min(sample.rows, _LOGISTIC_BATCH)
     session = sample.session(
-        network,
+        stack.learning(Objective("class_entropy", has_targets=True)),
         Settings(
             settings.single,
             batch,
-            settings.loss,
             weight_decay=1 / sample.rows / (1 + (classes > 2)),
         ),
     )
@@ -73,83 +74,78 @@ def _logistic(sample: Dataset, classes: int, settings: Settings) -> tuple[Array,
     order = np.concatenate([rng.permutation(sample.rows) for _ in range(count // sample.rows + 1)])
     rates = Schedule(1, _LOGISTIC_RATE, cosine=True).rates(_LOGISTIC_STEPS)
     session.run_rows(order[:count], rates, lambda _: None)
-    coefs, intercepts, _ = session.network()
-    return coefs[0].astype(np.float64), intercepts[0]
+    weights, bias = session.network().trained()
+    return weights.astype(np.float64), bias
 
 
-def fit_linear(data: Source, network: Network, settings: Settings) -> Linear:
+def fit_linear(data: Source, stack: Stack, settings: Settings) -> Linear:
     """For the same inputs, targets and loss as the network."""
-    size = max(256, min(20_000, _SAMPLE_ENTRIES // len(network.coefs[0])))
+    size = max(256, min(20_000, _SAMPLE_ENTRIES // len(stack.coefs[0])))
     sample = data.sample(size, settings.seed)
-    if settings.loss == "squared_error":
+    if not stack.classifies:
         weights, bias = _ridge(sample)
     else:
-        weights, bias = _logistic(sample, len(network.intercepts[-1]), settings)
+        weights, bias = _logistic(sample, len(stack.intercepts[-1]), settings)
     outputs = np.einsum("nd,dk->nk", scaled_values(sample.examples.inputs), weights)
     return Linear(weights, bias, float(np.abs(outputs).max()))
 
 
-def units_for_linear(outputs: int, classifies: bool) -> int:
-    """In each layer. One class's logit can be taken as zero."""
-    return 2 * (outputs - classifies)
-
-
-def blend(network: Network, linear: Linear, shares: tuple[float, float]) -> Network:
+def blend(stack: Stack, linear: Linear, shares: tuple[float, float]) -> Stack:
     """Widens each hidden layer, for an output that adds up the two models' in these shares."""
     reading, writing = linear.weights, np.eye(len(linear.bias))
-    classifies = ACTIVATIONS[network.layers[-1].activation] == "softmax"
+    classifies = stack.classifies
     if classifies:
         reading, writing = reading[:, 1:] - reading[:, :1], writing[1:]
     extra = units_for_linear(len(linear.bias), classifies)
     reach = np.full(len(writing), HEADROOM * linear.reach)
     level = np.zeros(len(reading))
     coefs, intercepts = [], []
-    for layer in network.layers:
-        own = np.zeros((len(reading), network.coefs[layer.weights].shape[1]))
-        own[: len(network.coefs[layer.weights])] = network.coefs[layer.weights]
-        bias = network.intercepts[layer.bias]
-        if layer is network.layers[-1]:
+    for layer in stack.layers:
+        own = np.zeros((len(reading), stack.coefs[layer.weights].shape[1]))
+        own[: len(stack.coefs[layer.weights])] = stack.coefs[layer.weights]
+        bias = stack.bias_of(layer)
+        if layer is stack.layers[-1]:
             through = reading @ writing
             coefs.append(shares[0] * own + shares[1] * through)
             intercepts.append(shares[0] * bias + shares[1] * (linear.bias - level @ through))
             break
-        spread, offset, carried, gather = carrier(ACTIVATIONS[layer.activation], reach, extra)
+        spread, offset, carried, gather = carrier(layer.activation, reach, extra)
         spare = extra - len(offset)
         through = np.pad(reading @ spread, ((0, 0), (0, spare)))
         coefs.append(np.hstack([own, through]))
         intercepts.append(np.concatenate([bias, np.pad(offset, (0, spare)) - level @ through]))
         level = np.pad(carried, (len(bias), spare))
         reading = np.pad(gather, ((len(bias), spare), (0, 0)))
-    dtype = network.coefs[0].dtype
-    return network.with_parameters([a.astype(dtype) for a in coefs + intercepts])
+    dtype = stack.coefs[0].dtype
+    return stack.with_parameters([a.astype(dtype) for a in coefs + intercepts])
 
 
-def _last_sums(network: Network, sample: Dataset, single: bool) -> Array:
+def _last_sums(stack: Stack, sample: Dataset, single: bool) -> Array:
     """The output before its activation."""
-    raw = network._replace(layers=(*network.layers[:-1], network.layers[-1]._replace(activation=0)))
-    (X,), scaling = sample.examples.inputs
-    return np.asarray(sample.backend.predict(raw, X, scaling, single, False, UNSCALED, False))
+    raw = stack._replace(
+        layers=(*stack.layers[:-1], stack.layers[-1]._replace(activation="identity"))
+    )
+    graph, tensors = raw.network()
+    return np.asarray(sample.backend.compile(graph).measure(tensors, sample.examples, single))
 
 
-def tempered(network: Network, reference: Network, sample: Dataset, single: bool) -> Network:
+def tempered(stack: Stack, reference: Stack, sample: Dataset, single: bool) -> Stack:
     """A classifier with the same labels, and no more confidence in them than ``reference`` gives.
 
     A network that learns from its own guesses grows sure of the wrong ones too.
     """
-    logits = _last_sums(network, sample, single)
+    logits = _last_sums(stack, sample, single)
     beliefs = softmax(_last_sums(reference, sample, single), axis=1)
     factor = float(
         max(_SHARES[1:], key=lambda f: (beliefs * log_softmax(f * logits, axis=1)).sum())
     )
-    coefs, intercepts, layers = network
-    return Network(
+    coefs, intercepts, layers = stack
+    return Stack(
         [*coefs[:-1], coefs[-1] * factor], [*intercepts[:-1], intercepts[-1] * factor], layers
     )
 
 
-def weigh(
-    network: Network, linear: Linear, judges: Dataset, settings: Settings
-) -> tuple[float, float]:
+def weigh(stack: Stack, linear: Linear, judges: Dataset, single: bool) -> tuple[float, float]:
     """The mean weights of the network and the linear model, given the rows of ``judges``.
 
     Few or undecided rows leave both near a half. A regressor's add up to one; a classifier's need
@@ -160,11 +156,11 @@ def weigh(
     X, Y = scaled_values(inputs), scaled_values(targets)
     both = np.stack(
         [
-            _last_sums(network, judges, settings.single),
+            _last_sums(stack, judges, single),
             np.einsum("nd,dk->nk", X, linear.weights) + linear.bias,
         ]
     )
-    if settings.loss == "squared_error":
+    if not stack.classifies:
         pairs = np.column_stack([_SHARES, 1 - _SHARES])
         errors = np.square(np.einsum("pm,mnk->pnk", pairs, both) - Y).sum(axis=2)
         losses = np.log(np.average(errors, axis=1, weights=weights) + 1e-300) / 2

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from .._backends import namespace_of
-from .._types import Array, Matrix
+from .._graph.ops.nearest import distances
+from .._types import Array
 
 _STARTS = (0.1, 0.35, 0.6, 0.83, 0.9)  # quantiles of the distance from the mean
 _SAMPLE_ROWS = 2000
@@ -15,18 +15,8 @@ _FEWEST_ROWS = 20
 _SEPARATION = 3.2
 
 
-def _distances(Z: Matrix, centres: Matrix) -> Matrix:
-    """Squared, over the columns that are present, less a constant per row."""
-    xp = namespace_of(Z)
-    distances = (centres * centres).sum(axis=1) - 2 * (Z @ centres.T)
-    if not xp.isnan(distances).any():
-        return distances
-    gaps = xp.isnan(Z)
-    return (~gaps).astype(Z.dtype) @ (centres * centres).T - 2 * (xp.where(gaps, 0, Z) @ centres.T)
-
-
-def nearest(Z: Matrix, centres: Matrix) -> Matrix:
-    return _distances(Z, centres).argmin(axis=1)
+def nearest(Z: Array, centres: Array) -> Array:
+    return distances(np, Z, centres).argmin(axis=1)
 
 
 def _trimmed_means(Z: Array) -> Array:
@@ -38,9 +28,9 @@ def _trimmed_means(Z: Array) -> Array:
     while True:
         earlier = np.empty((0, 0))
         for _ in range(_ROUNDS):
-            distances = _distances(Z, centres)
-            labels = distances.argmin(axis=1)
-            core = np.argpartition(distances[np.arange(len(Z)), labels] + norms, core_size - 1)
+            squares = (centres * centres).sum(axis=1) - 2 * (Z @ centres.T)
+            labels = squares.argmin(axis=1)
+            core = np.argpartition(squares[np.arange(len(Z)), labels] + norms, core_size - 1)
             members = np.zeros((len(centres), len(Z)))
             members[labels[core[:core_size]], core[:core_size]] = 1
             sizes = members.sum(axis=1, keepdims=True)

@@ -1,13 +1,17 @@
 """Starting weights."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from .._backends.spec import ACTIVATIONS, LEAKY_SLOPE, Affine, Backend, Layer, Network, Operand
+from .._backends.spec import Affine, Backend, Operand
+from .._graph.ops.dense import LEAKY_SLOPE
 from .._linear import routes
 from .._linear.problem import Request
+from .._native.machine import require_memory
 from .._types import Array
+from .dense import Layer, Stack
 
 HEADROOM = 8  # for new rows, beyond the range of a sample
 _RECTIFIERS = ("relu", "leaky_relu")
@@ -23,6 +27,26 @@ def random_weights(
     weights -= 0.5
     weights *= 2 * (6 * gain / (fan_in + fan_out)) ** 0.5
     return weights if single else weights.astype(np.float64)
+
+
+def random_stack(
+    widths: list[int], activations: list[str], tied: bool, mean: Array, single: bool, seed: int
+) -> Stack:
+    """With ``tied``, the second half of the layers mirrors the first. ``mean`` is the input's."""
+    count = sum(a * b for a, b in pairwise(widths))
+    require_memory(count * (20 if single else 40), f"A network of layer sizes {widths}")
+    rng = np.random.default_rng(seed)
+    coefs: list[Array] = []
+    intercepts, layers = [], []
+    for i, activation in enumerate(activations):
+        mirrors = tied and 2 * i >= len(activations)
+        if not mirrors:
+            coefs.append(random_weights(widths[i], widths[i + 1], activation, single, rng))
+        intercepts.append(np.zeros(widths[i + 1], coefs[0].dtype))
+        layers.append(Layer(len(activations) - 1 - i if mirrors else i, i, mirrors, activation))
+    # Inputs that are not centred would start whole units on or off.
+    intercepts[0] -= np.einsum("i,ij->j", mean, coefs[0])
+    return Stack(coefs, intercepts, tuple(layers))
 
 
 def output_bias(activation: str, mean: Array) -> Array:
@@ -61,8 +85,8 @@ def principal_code(
     return code, spectrum.pairs.values / spectrum.columns.weight
 
 
-def narrowest(network: Network, layers: tuple[Layer, ...]) -> int:
-    return min(network.weights_of(layer).shape[1] for layer in layers)
+def narrowest(stack: Stack, layers: tuple[Layer, ...]) -> int:
+    return min(stack.weights_of(layer).shape[1] for layer in layers)
 
 
 def carrier(activation: str, reach: Array, room: int) -> tuple[Array, Array, Array, Array]:
@@ -86,7 +110,7 @@ def carrier(activation: str, reach: Array, room: int) -> tuple[Array, Array, Arr
     return 2 * gain * identity, zero, zero + 0.5, 2 * identity / gain
 
 
-def carry_code(network: Network, code: LinearCode, decodes: bool, final: bool = False) -> None:
+def carry_code(stack: Stack, code: LinearCode, decodes: bool, final: bool = False) -> None:
     """Rewrites random weights so that the first units of each layer carry a linear code.
 
     The other units keep their random input but start with no say in those units or the output, so
@@ -94,13 +118,13 @@ def carry_code(network: Network, code: LinearCode, decodes: bool, final: bool = 
     is not to be trained, and is made exact far beyond the sample's range.
     """
     # A lone layer has no other units to catch a new row beyond the sample's range.
-    reach = code.reach * (HEADROOM if final else 1.05 if len(network.layers) - decodes > 1 else 2)
+    reach = code.reach * (HEADROOM if final else 1.05 if len(stack.layers) - decodes > 1 else 2)
     # The signal is (input of the layer - level) @ reading.
     level, reading = code.level, code.reading
-    for layer in network.layers:
-        weights, bias = network.weights_of(layer), network.intercepts[layer.bias]
-        activation = ACTIVATIONS[layer.activation]
-        if decodes and layer is network.layers[-1]:
+    for layer in stack.layers:
+        weights, bias = stack.weights_of(layer), stack.bias_of(layer)
+        activation = layer.activation
+        if decodes and layer is stack.layers[-1]:
             # A sigmoid is matched in value and slope at the mean.
             centre = np.clip(code.mean, 0.01, 0.99)
             slope = np.maximum(centre * (1 - centre), 0.1) if activation == "sigmoid" else 1
@@ -112,7 +136,7 @@ def carry_code(network: Network, code: LinearCode, decodes: bool, final: bool = 
         count = len(offset)
         if not layer.transposed:
             weights[:, :count] = reading @ spread
-            if decodes and any(other.transposed for other in network.layers):
+            if decodes and any(other.transposed for other in stack.layers):
                 # Tied weights also lead out, so the other units cannot be cut off, only kept quiet.
                 weights[:, count:] *= 1e-3 if final else 0.1
         bias[:] = -level @ weights
@@ -121,6 +145,6 @@ def carry_code(network: Network, code: LinearCode, decodes: bool, final: bool = 
         level[:count], reading[:count] = carried, gather
 
 
-def start_from_pca(backend: Backend, network: Network, sample: Array, decodes: bool) -> None:
-    count = narrowest(network, network.layers[: -1 if decodes else None])
-    carry_code(network, principal_code(backend, sample, count)[0], decodes)
+def start_from_pca(backend: Backend, stack: Stack, sample: Array, decodes: bool) -> None:
+    count = narrowest(stack, stack.layers[: -1 if decodes else None])
+    carry_code(stack, principal_code(backend, sample, count)[0], decodes)

@@ -2,10 +2,13 @@
 
 import numpy as np
 
-from .._backends.spec import ACTIVATIONS, Affine, Network, Settings
+from .._backends.spec import Affine
+from .._data.scaling import Space
 from .._training.dataset import Dataset
 from .._training.judging import clearly_beats, judges_from
 from .._types import Array
+from .dense import Stack
+from .stages import Stage
 
 Scalings = tuple[Affine, Affine]  # of the inputs and of the outputs
 
@@ -19,39 +22,40 @@ def _change(old: Affine, new: Affine, loose: Array | bool) -> tuple[Array, Array
     return np.where(loose, 1, ratio), np.where(loose, 0, offset)
 
 
-def _rescaled(network: Network, before: Scalings, after: Scalings, loose: Array | bool) -> Network:
+def _rescaled(stack: Stack, before: Scalings, after: Scalings, loose: Array | bool) -> Stack:
     """``loose`` columns of X keep their weights. A bounded output has to learn its new range."""
-    coefs, intercepts, last = list(network.coefs), list(network.intercepts), network.layers[-1]
+    coefs, intercepts, last = list(stack.coefs), list(stack.intercepts), stack.layers[-1]
     ratio, offset = _change(before[0], after[0], loose)
     intercepts[0] = intercepts[0] + np.einsum("i,ij->j", offset, coefs[0])
     coefs[0] = coefs[0] * ratio[:, None]
-    if before[1].limits is not None and ACTIVATIONS[last.activation] == "identity":
+    if before[1].limits is not None and last.activation == "identity":
         ratio, offset = _change(before[1], after[1], after[1] is after[0] and loose)
         coefs[last.weights] = coefs[last.weights] / ratio
-        intercepts[last.bias] = (intercepts[last.bias] - offset) / ratio
-    dtype = network.coefs[0].dtype
-    return network.with_parameters([a.astype(dtype, copy=False) for a in coefs + intercepts])
+        intercepts[-1] = (intercepts[-1] - offset) / ratio
+    dtype = stack.coefs[0].dtype
+    return stack.with_parameters([a.astype(dtype, copy=False) for a in coefs + intercepts])
 
 
 def follow_scaling(
-    network: Network,
+    stack: Stack,
     before: Scalings,
     after: Scalings,
     runaways: Array,
     batch: Dataset,
-    settings: Settings,
-) -> Network:
+    stage: Stage,
+    space: Space,
+) -> Stack:
     """The same answers in the new scaling, but for columns that run away.
 
     Those move with their scale, or their weights would grow without bound, unless the batch shows
     the network to be right out there.
     """
-    if network.layers[-1].transposed:
-        return network  # tied weights cannot follow both the input and the output
-    same = _rescaled(network, before, after, False)
+    if stack.layers[-1].transposed:
+        return stack  # tied weights cannot follow both the input and the output
+    same = _rescaled(stack, before, after, False)
     if not runaways.any():
         return same
-    moved = _rescaled(network, before, after, runaways)
-    return (
-        same if clearly_beats(same, moved, judges_from(batch, settings.seed), settings) else moved
-    )
+    moved = _rescaled(stack, before, after, runaways)
+    networks, settings = (stage.network(same, space), stage.network(moved, space)), stage.settings
+    kept = clearly_beats(*networks, judges_from(batch, settings.seed), settings.single)
+    return same if kept else moved

@@ -9,63 +9,51 @@ from typing import Any, TypeAlias
 from numpy.typing import NDArray
 
 _Array: TypeAlias = NDArray[Any]
-_Layers: TypeAlias = tuple[tuple[int, int, bool, int, float], ...]
-_Network: TypeAlias = tuple[list[_Array], list[_Array], _Layers]
 _Scaling: TypeAlias = tuple[_Array | None, _Array | None, _Array | None]
 _Sparse: TypeAlias = tuple[_Array, _Array, _Array, int]
 _Parts: TypeAlias = _Array | list[_Array | _Sparse]
 _Table: TypeAlias = tuple[_Parts, _Scaling]
 _Operand: TypeAlias = tuple[_Parts, _Scaling, _Array | None, bool, bool]
+_Examples: TypeAlias = tuple[_Table, _Table | None, _Array | None]
+_Options: TypeAlias = dict[str, Any]
 
 class Trainer:
     def train(
-        self,
-        parts: _Parts,
-        scaling: _Scaling,
-        targets: _Table | None,
-        weights: _Array | None,
-        order: _Array,
-        rates: _Array,
-        steps_taken: int,
-        threads: int,
-        /,
+        self, examples: _Examples, order: _Array, rates: _Array, steps_taken: int, threads: int, /
     ) -> float: ...
-    def gradients(
+    def gradients(self, examples: _Examples, threads: int, /) -> tuple[float, list[_Array]]: ...
+    def values(self) -> list[_Array]: ...
+    def velocity(self) -> list[_Array]: ...
+    def mean_square(self) -> list[_Array]: ...
+    def set_moments(self, velocity: list[_Array], mean_square: list[_Array], /) -> None: ...
+
+class Program:
+    def run(
         self,
+        tensors: list[_Array],
         parts: _Parts,
         scaling: _Scaling,
-        targets: _Table | None,
-        weights: _Array | None,
-        threads: int,
+        undo: _Scaling,
+        single: bool,
+        single_output: bool,
         /,
-    ) -> tuple[float, list[_Array]]: ...
-    def read(self, slot: int, /) -> list[_Array]: ...
-    def set_moments(self, velocity: list[_Array], energy: list[_Array], /) -> None: ...
+    ) -> _Array | None: ...
+    def measure(
+        self, tensors: list[_Array], examples: _Examples, single: bool, seed: int, /
+    ) -> _Array | None: ...
+    def trainer(
+        self,
+        tensors: list[_Array],
+        trained: list[int],
+        penalised: list[int],
+        examples: _Examples,
+        settings: _Options,
+        /,
+    ) -> Trainer: ...
 
-def trainer(network: _Network, settings: dict[str, Any], /) -> Trainer: ...
-def predict(
-    network: _Network,
-    parts: _Parts,
-    scaling: _Scaling,
-    single: bool,
-    gaps: bool,
-    output_scaling: _Scaling,
-    single_output: bool,
-    threads: int | Callable[[], int],
-    /,
-) -> _Array | None: ...
-def row_losses(
-    network: _Network,
-    parts: _Parts,
-    scaling: _Scaling,
-    single: bool,
-    gaps: bool,
-    targets: _Table | None,
-    loss: int,
-    column_weights: _Array | None,
-    threads: int | Callable[[], int],
-    /,
-) -> _Array | None: ...
+def compile(
+    nodes: list[tuple[str, list[int], _Options]], threads: int | Callable[[], int], /
+) -> Program: ...
 def column_sums(operand: _Operand, origin: _Array, threads: int, /) -> _Array: ...
 def scatter(operand: _Operand, basis: _Array | None, threads: int, /) -> tuple[_Array, _Array]: ...
 def product(operand: _Operand, vectors: _Array, threads: int, /) -> _Array: ...

@@ -12,10 +12,11 @@ import scipy.sparse
 from distributed import Client, get_client
 
 from .._backends import choose_backend
-from .._backends.spec import UNSCALED, Affine, Backend, Examples, Moments, Network, Settings, Table
+from .._backends.spec import UNSCALED, Affine, Backend, Examples, OptimizerState, Settings, Table
 from .._data.chunks import chunks_of, row_chunks
 from .._data.columns import ColumnStats
 from .._data.inputs import as_matrix
+from .._graph.graph import Network
 from .._types import Array
 from .dataset import Dataset, Rates, TrainingState
 from .progress import Advance
@@ -61,7 +62,12 @@ def _rows(shard: Dataset | None) -> int:
 
 
 def scatter_rows(
-    model: Any, inputs: list[Any], targets: Any, weights: Array | None
+    inputs: list[Any],
+    targets: Any,
+    weights: Array | None,
+    backend: str,
+    n_threads: int | None,
+    seed: int,
 ) -> "ClusterDataset":
     """Gives each worker a random share of every chunk, so that sorted chunks do no harm."""
     try:
@@ -76,21 +82,23 @@ def scatter_rows(
     X = da.concatenate([row_chunks(da.asarray(part)) for part in inputs])
     chunks = zip(X.to_delayed().ravel(), chunks_of(targets, X), chunks_of(weights, X), strict=True)
     dealt = [
-        dask.delayed(_deal, nout=len(threads))(arrays, [model._seed_, i], len(threads))
+        dask.delayed(_deal, nout=len(threads))(arrays, [seed, i], len(threads))
         for i, arrays in enumerate(chunks)
     ]
     tasks = []
     for hand, (worker, allowance) in enumerate(sorted(threads.items())):
         pieces = [hands[hand] for hands in dealt]
         with dask.annotate(workers=[worker], allow_other_workers=True):
-            tasks.append(
-                dask.delayed(_collect)(model.backend, model.n_threads or allowance, *pieces)
-            )
+            tasks.append(dask.delayed(_collect)(backend, n_threads or allowance, *pieces))
     shards = client.compute(tasks, optimize_graph=False)
     sizes = client.gather(client.map(_rows, shards))
     filled = [shard for shard, size in zip(shards, sizes, strict=True) if size]
     return ClusterDataset(
-        client, model._backend(None), filled, [size for size in sizes if size], targets is not None
+        client,
+        choose_backend(backend, n_threads, None),
+        filled,
+        [size for size in sizes if size],
+        targets is not None,
     )
 
 
@@ -125,7 +133,7 @@ class ClusterDataset:
             _on_shard, self.shards[shard], self.views, action, *args, pure=False
         )
 
-    def _gather(self, action: Callable[..., Any], *args: Any) -> list[Any]:
+    def gather(self, action: Callable[..., Any], *args: Any) -> list[Any]:
         return self.client.gather([self.submit(i, action, *args) for i in range(len(self.shards))])
 
     def _viewed(self, view: Callable[..., Dataset], *arguments: Any) -> Self:
@@ -136,7 +144,7 @@ class ClusterDataset:
         return sum(self.sizes)
 
     def stats(self, targets: bool = False, limits: Array | None = None) -> ColumnStats:
-        return reduce(ColumnStats.merge, self._gather(Dataset.stats, targets, limits))
+        return reduce(ColumnStats.merge, self.gather(Dataset.stats, targets, limits))
 
     def scaled(self, inputs: Affine, targets: Affine = UNSCALED) -> Self:
         return self._viewed(Dataset.scaled, inputs, targets)
@@ -157,11 +165,11 @@ class ClusterDataset:
         kept, held = (
             self._viewed(_side_of_split, side, fraction, seed, stratify) for side in (0, 1)
         )
-        return replace(kept, sizes=kept._gather(_rows)), replace(held, sizes=held._gather(_rows))
+        return replace(kept, sizes=kept.gather(_rows)), replace(held, sizes=held.gather(_rows))
 
     def sample(self, count: int, seed: int) -> Dataset:
         inputs, targets, weights = zip(
-            *self._gather(_sample, -(-count // len(self.shards)), seed), strict=True
+            *self.gather(_sample, -(-count // len(self.shards)), seed), strict=True
         )
 
         def join(tables: tuple[Table, ...]) -> Table:
@@ -170,9 +178,12 @@ class ClusterDataset:
         joined = None if weights[0] is None else np.concatenate(weights)
         return Dataset(self.backend, Examples(join(inputs), targets[0] and join(targets), joined))
 
-    def mean_loss(self, network: Network, settings: Settings) -> float:
+    def local(self) -> None:
+        return None
+
+    def mean_loss(self, network: Network, single: bool) -> float:
         model = self.client.scatter([network], hash=False)[0]
-        loss, weight = np.sum(self._gather(Dataset.loss_and_weight, model, settings), axis=0)
+        loss, weight = np.sum(self.gather(Dataset.loss_and_weight, model, single), axis=0)
         return float(loss / weight)
 
     def session(self, network: Network, settings: Settings) -> "ClusterSession":
@@ -188,7 +199,7 @@ def _train_round(
     epoch: int,
     first_row: int,
     rates: Array,
-) -> tuple[list[Array], float, int, Moments]:
+) -> tuple[list[Array], float, int, OptimizerState | None]:
     batch = settings.batch_size
     order = np.random.default_rng([settings.seed, epoch]).permutation(shard.rows)
     # A shard that is a few rows short wraps round, so that all take the same steps.
@@ -197,12 +208,10 @@ def _train_round(
     loss = session.run_rows(
         shard.numbers(order), lambda first, count: rates[first - steps :][:count], lambda _: None
     )
-    trained, moments = session.network(), session.state().moments
-    assert moments is not None
-    return trained.coefs + trained.intercepts, loss, len(order), moments
+    return session.network().trained(), loss, len(order), session.state().optimizer
 
 
-def _without_moments(result: tuple[Any, ...]) -> tuple[Any, ...]:
+def _without_state(result: tuple[Any, ...]) -> tuple[Any, ...]:
     return result[:3]
 
 
@@ -213,13 +222,13 @@ class ClusterSession:
         self.data = data
         self.rows = data.rows
         self.steps = 0
-        self._settings = settings._replace(batch_size=min(settings.batch_size, max(data.sizes)))
-        self.steps_per_epoch = -(-data.rows // (len(data.sizes) * self._settings.batch_size))
-        self._network = network
+        self.settings = settings._replace(batch_size=min(settings.batch_size, max(data.sizes)))
+        self.steps_per_epoch = -(-data.rows // (len(data.sizes) * self.settings.batch_size))
+        self.start = self._network = network
         self._results: list[Any] = [None] * len(data.sizes)
 
     def run_epoch(self, rates: Rates, advance: Advance) -> float:
-        client, settings = self.data.client, self._settings
+        client, settings = self.data.client, self.settings
         epoch, total, seen = self.steps // self.steps_per_epoch, 0.0, 0
         rounds = -(-self.steps_per_epoch // _MOST_STEPS_PER_ROUND)
         for steps in np.array_split(np.arange(self.steps_per_epoch), rounds):
@@ -238,10 +247,10 @@ class ClusterSession:
                 )
                 for i, earlier in enumerate(self._results)
             ]
-            results = client.gather(client.map(_without_moments, self._results, pure=False))
+            results = client.gather(client.map(_without_state, self._results, pure=False))
             arrays, losses, rows = zip(*results, strict=True)
             means = [reduce(np.add, copies) / len(copies) for copies in zip(*arrays, strict=True)]
-            self._network = self._network.with_parameters(means)
+            self._network = self._network.with_trained(means)
             self.steps += len(steps)
             total, seen = total + sum(losses), seen + sum(rows)
             advance(self.data.rows * len(steps) // self.steps_per_epoch)

@@ -9,12 +9,12 @@ import numpy as np
 import scipy.sparse
 
 from .._backends import to_host
-from .._backends.device import Host
-from .._backends.formulas import formulas_for
-from .._backends.spec import UNSCALED, Affine, Backend, Examples, Moments, Network, Settings, Table
+from .._backends.spec import UNSCALED, Affine, Backend, Examples, OptimizerState, Settings, Table
 from .._data.columns import ColumnStats
 from .._data.inputs import take_rows
 from .._data.survey import Readings, sample_size
+from .._graph.graph import Network
+from .._graph.ops import Dropout, Noise
 from .._types import Array, Matrix
 from .progress import Advance
 
@@ -82,6 +82,8 @@ def filled_values(table: Table) -> Array:
 class Session(Protocol):
     """A network in training."""
 
+    start: Network
+    settings: Settings
     rows: int  # per epoch
     steps: int
     steps_per_epoch: int
@@ -120,8 +122,11 @@ class Source(Protocol):
     def sample(self, count: int, seed: int) -> "Dataset":
         """A copy of at most ``count`` random rows."""
 
-    def mean_loss(self, network: Network, settings: Settings) -> float:
-        """Without penalties. An autoencoder's noise is drawn the same way at every call."""
+    def local(self) -> "Dataset | None":
+        """The rows, if they are all in this process."""
+
+    def mean_loss(self, network: Network, single: bool) -> float:
+        """Without penalties or dropout. A denoiser's noise is drawn the same way at every call."""
 
     def session(self, network: Network, settings: Settings) -> Session: ...
 
@@ -134,7 +139,7 @@ def readings(data: Source, stats: ColumnStats, seed: int, targets: bool = False)
 
 
 class TrainingState(NamedTuple):
-    moments: Moments | None = None
+    optimizer: OptimizerState | None = None
     steps: int = 0
 
 
@@ -161,6 +166,9 @@ class Dataset:
     @property
     def has_targets(self) -> bool:
         return self.examples.targets is not None
+
+    def local(self) -> Self:
+        return self
 
     def numbers(self, places: Array) -> Array:
         return places if self.subset is None else self.subset[places]
@@ -245,42 +253,31 @@ class Dataset:
         for start in range(0, self.rows, step):
             yield self.take(self.numbers(np.arange(start, min(start + step, self.rows))))
 
-    def _noisy_blocks(self, settings: Settings) -> Iterator[Examples]:
-        rng = np.random.default_rng(0)
-        corrupt = formulas_for(np, Host.fuse).corrupt
-        for block in self.blocks():
-            clean = scaled_values(block.inputs)
-            noisy = corrupt(clean, settings.noise, settings.noise_table, rng)
-            yield Examples(Table([noisy]), Table([clean]), block.weights)
-
-    def _block_losses(self, network: Network, settings: Settings) -> Iterator[tuple[Array, Array]]:
+    def _block_losses(self, network: Network, single: bool) -> Iterator[tuple[Array, Array]]:
         """The rows' losses, which are NaN if a value is not finite, and their weights."""
         # Beside targets, noise is an aid to training and not a part of the task.
-        if settings.noise is not None and not self.has_targets:
-            blocks = self._noisy_blocks(settings)
-        else:
-            blocks = iter([self.examples]) if self.subset is None else self.blocks()
-        for block in blocks:
-            losses = self.backend.row_losses(
-                network, block, settings.single, settings.gaps, settings.loss
-            )
-            rows = block.inputs.rows
-            weights = np.ones(rows) if block.weights is None else block.weights
-            yield np.full(rows, np.nan) if losses is None else to_host(losses), weights
+        graph = network.graph.without((Dropout, Noise) if self.has_targets else (Dropout,))
+        programs = [self.backend.compile(graph.up_to(loss)) for loss in graph.losses]
+        for seed, block in enumerate([self.examples] if self.subset is None else self.blocks()):
+            total = np.zeros(block.inputs.rows)
+            for program in programs:
+                losses = program.measure(network.tensors, block, single, seed)
+                total += np.nan if losses is None else to_host(losses)[:, 0]
+            yield total, np.ones(len(total)) if block.weights is None else block.weights
 
-    def weighted_losses(self, network: Network, settings: Settings) -> Array:
-        return np.concatenate([a * b for a, b in self._block_losses(network, settings)])
+    def weighted_losses(self, network: Network, single: bool) -> Array:
+        return np.concatenate([a * b for a, b in self._block_losses(network, single)])
 
-    def loss_and_weight(self, network: Network, settings: Settings) -> tuple[float, float]:
+    def loss_and_weight(self, network: Network, single: bool) -> tuple[float, float]:
         loss = weight = 0.0
-        for losses, weights in self._block_losses(network, settings):
+        for losses, weights in self._block_losses(network, single):
             with np.errstate(all="ignore"):
                 loss += float((losses * weights).sum())
             weight += float(weights.sum())
         return loss, weight
 
-    def mean_loss(self, network: Network, settings: Settings) -> float:
-        loss, weight = self.loss_and_weight(network, settings)
+    def mean_loss(self, network: Network, single: bool) -> float:
+        loss, weight = self.loss_and_weight(network, single)
         return loss / weight
 
     def session(
@@ -300,10 +297,10 @@ class LocalSession:
         self.steps = state.steps
         self.batch = settings.batch_size
         self.steps_per_epoch = -(-data.rows // self.batch)
-        self._network = network
-        self._trainer = data.backend.trainer(network, settings, state.moments)
+        self.start, self.settings = network, settings
+        self._trainer = data.backend.trainer(network, self.data.examples, settings, state.optimizer)
         self._rng = np.random.default_rng([settings.seed, state.steps])
-        work = self.batch * sum(coef.size for coef in network.coefs)
+        work = self.batch * sum(tensor.size for tensor in network.tensors)
         self._rows_per_call = self.batch * max(1, _WORK_PER_CALL // work)
 
     def run_rows(self, order: Array, rates: Rates, advance: Advance) -> float:
@@ -326,7 +323,7 @@ class LocalSession:
         return total / data.rows
 
     def network(self) -> Network:
-        return self._network.with_parameters(self._trainer.parameters())
+        return self.start.with_trained(self._trainer.values())
 
     def state(self) -> TrainingState:
-        return TrainingState(self._trainer.moments(), self.steps)
+        return TrainingState(self._trainer.state(), self.steps)

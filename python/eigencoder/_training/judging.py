@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._backends.spec import Network, Settings
+from .._graph.graph import Network
 from .dataset import Dataset, Source
 
 _SHARE = 0.15
@@ -13,9 +13,13 @@ def can_spare_judges(rows: int) -> bool:
     return rows > 2 * _FEWEST
 
 
+def held_out_rows(rows: int) -> int:
+    return round(min(max(_SHARE * rows, _FEWEST), _MOST))
+
+
 def hold_out(data: Source, seed: int, stratify: bool) -> tuple[Source, Source]:
     """The rows to train on, and those to judge by."""
-    return data.split(np.clip(_SHARE * data.rows, _FEWEST, _MOST) / data.rows, seed, stratify)
+    return data.split(held_out_rows(data.rows) / data.rows, seed, stratify)
 
 
 def judges_from(data: Source, seed: int) -> Dataset:
@@ -23,10 +27,10 @@ def judges_from(data: Source, seed: int) -> Dataset:
 
 
 def clearly_beats(
-    first: Network, second: Network, judges: Dataset, settings: Settings, margin: float = 0
+    first: Network, second: Network, judges: Dataset, single: bool, margin: float = 0
 ) -> bool:
     """By more than the standard error of the difference in their losses, and a ``margin``."""
-    gains = (1 - margin) * judges.weighted_losses(second, settings) - judges.weighted_losses(
-        first, settings
+    gains = (1 - margin) * judges.weighted_losses(second, single) - judges.weighted_losses(
+        first, single
     )
     return bool(gains.mean() > gains.std() / np.sqrt(max(len(gains) - 1, 1)))

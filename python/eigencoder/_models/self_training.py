@@ -3,11 +3,13 @@
 import numpy as np
 
 from .._backends import to_host
-from .._backends.spec import UNSCALED, Examples, Network, Settings, Table
+from .._backends.spec import Examples, Settings, Table
 from .._data.inputs import take_rows
+from .._graph.graph import Network
+from .._training.dataset import Dataset, LocalSession, Rates, TrainingState
+from .._training.progress import Advance
 from .._types import Array
-from .dataset import Dataset, LocalSession, Rates, TrainingState
-from .progress import Advance
+from .dense import Stack
 
 _LABELLED_SHARE = 0.4  # of each epoch's rows, at least
 _TEMPERATURE = 0.75  # below one, so that doubtful rows drift towards their likeliest class
@@ -27,6 +29,7 @@ class SelfTraining(LocalSession):
         labelled: Dataset,
         everything: Dataset,
         unlabelled: Array,
+        stack: Stack,
         network: Network,
         settings: Settings,
     ) -> None:
@@ -42,16 +45,21 @@ class SelfTraining(LocalSession):
         super().__init__(
             Dataset(everything.backend, examples, self._known), network, settings, TrainingState()
         )
-        self._single = settings.single
+        self._stack = stack
         self.rows = len(self._known) + len(unlabelled)
         self.steps_per_epoch = -(-self.rows // self.batch)
         self._shares: Array | None = None
 
     def _probabilities(self) -> Array:
         """Tilted towards the first epoch's class shares, so that an easy class cannot take over."""
-        network, (parts, scaling) = self.network(), self.data.examples.inputs
-        predict = self.data.backend.predict
-        blocks = [predict(network, X, scaling, self._single, False, UNSCALED, False) for X in parts]
+        graph, tensors = self._stack.updated(self.network()).network()
+        (parts, scaling), measure = (
+            self.data.examples.inputs,
+            self.data.backend.compile(graph).measure,
+        )
+        blocks = [
+            measure(tensors, Examples(Table([X], scaling)), self.settings.single) for X in parts
+        ]
         if any(block is None for block in blocks):
             raise ValueError("Training diverged: the predictions overflow. Lower learning_rate.")
         probabilities = np.concatenate([to_host(block) for block in blocks])[self._unknown]

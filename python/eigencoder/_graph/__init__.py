@@ -1,0 +1,1 @@
+"""Small static graphs, which every backend compiles and which export to ONNX."""

@@ -1,0 +1,61 @@
+"""What an op has at hand when it runs on NumPy or CuPy arrays."""
+
+import functools
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from .._types import Matrix
+from . import random
+
+
+class Arrays(NamedTuple):
+    """An array library, and its way to turn an element-wise formula into one kernel."""
+
+    xp: Any
+    fuse: Callable[[Any], Any]
+
+    # Kept, because a fused function holds its compiled kernels.
+    @functools.cache  # noqa: B019
+    def kernel(self, formula: Callable[..., Any], *options: Hashable) -> Any:
+        """``formula(xp, *options, *arrays)`` as a function of the arrays.
+
+        Numbers among those must have the arrays' type, so that no kernel widens to float64.
+        """
+        return self.fuse(functools.partial(formula, self.xp, *options))
+
+
+@dataclass
+class Step:
+    """One block of rows on its way through a graph."""
+
+    arrays: Arrays
+    dtype: Any
+    tensors: dict[str, Matrix]
+    tables: dict[str, Matrix | None]  # the scaled "inputs" and "targets"
+    key: int  # of the random field
+    first_row: int = 0  # within the batch
+    watches: bool = False  # for values that are not finite
+    finite: Any = True
+    gradients: dict[str, Matrix] = field(default_factory=dict)
+
+    @property
+    def xp(self) -> Any:
+        return self.arrays.xp
+
+    def add_gradient(self, name: str, gradient: Matrix) -> None:
+        if name in self.gradients:
+            gradient += self.gradients[name]
+        self.gradients[name] = gradient
+
+    def uniform(self, stream: int, shape: tuple[int, int]) -> Matrix:
+        first, second = random.key_halves(random.split(self.key, stream), self.first_row * shape[1])
+        positions = self.xp.arange(shape[0] * shape[1], dtype="uint32").reshape(shape)
+        return self.arrays.kernel(random.uniform, self.dtype)(positions, first, second)
+
+    def normal(self, stream: int, shape: tuple[int, int]) -> Matrix:
+        return self.arrays.kernel(random.normal_quantile)(self.uniform(stream, shape))
+
+
+def zero_where_nan(xp: Any, values: Matrix, marks: Matrix) -> Matrix:
+    return xp.where(xp.isnan(marks), 0, values)

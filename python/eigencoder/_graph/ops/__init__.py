@@ -1,0 +1,16 @@
+"""One file for each op. Importing it makes the op known by its name."""
+
+from .cell_errors import CellErrors as CellErrors
+from .choose import Choose as Choose
+from .class_entropy import ClassEntropy as ClassEntropy
+from .cross_entropy import CrossEntropy as CrossEntropy
+from .dense import Dense as Dense
+from .dropout import Dropout as Dropout
+from .fill_gaps import FillGaps as FillGaps
+from .input import Input as Input
+from .nearest import Nearest as Nearest
+from .noise import Noise as Noise
+from .recentre import Recentre as Recentre
+from .scale import Scale as Scale
+from .softmax import Softmax as Softmax
+from .squared_error import SquaredError as SquaredError

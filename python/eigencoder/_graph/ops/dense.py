@@ -1,0 +1,91 @@
+"""A fully connected layer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..._types import Matrix
+from ..arrays import Step
+from ..op import Op, Shapes, Traced, Writer, require_shape
+
+ACTIVATIONS = ("identity", "relu", "leaky_relu", "tanh", "sigmoid")
+LEAKY_SLOPE = 0.01
+
+
+def _activate(xp: Any, activation: str, z: Matrix, bias: Matrix) -> Matrix:
+    z = z + bias
+    if activation == "relu":
+        return xp.maximum(z, 0)
+    if activation == "leaky_relu":
+        return xp.maximum(z, z * LEAKY_SLOPE)
+    if activation == "tanh":
+        return xp.tanh(z)
+    return 1 / (1 + xp.exp(-z)) if activation == "sigmoid" else z
+
+
+def _through(xp: Any, activation: str, delta: Matrix, y: Matrix) -> Matrix:
+    """Carries a gradient back through the activation whose output was y."""
+    if activation == "relu":
+        return delta * (y > 0)
+    if activation == "leaky_relu":
+        return xp.where(y > 0, delta, delta * LEAKY_SLOPE)
+    return delta * (1 - y * y) if activation == "tanh" else delta * y * (1 - y)
+
+
+@dataclass(frozen=True)
+class Dense(Op):
+    """activation(x @ weights + bias). A tied layer reads another's weights transposed."""
+
+    weights: str
+    bias: str | None = None
+    transposed: bool = False
+    activation: str = "identity"
+
+    name = "dense"
+    parameters = ("weights", "bias")
+    penalised = ("weights",)
+    differentiable_inputs = 1
+    multiplies = True
+
+    def __post_init__(self) -> None:
+        if self.activation not in ACTIVATIONS:
+            raise ValueError(f"unknown activation: {self.activation}")
+
+    def width(self, shapes: Shapes, inputs: Sequence[int]) -> int:
+        order = -1 if self.transposed else 1
+        width = shapes[self.weights][::order][-1]
+        try:
+            require_shape(shapes, self.weights, *(inputs[0], width)[::order])
+            require_shape(shapes, self.bias, width)
+        except ValueError as error:
+            raise ValueError(f"the shapes in coefs_ and intercepts_ disagree: {error}") from None
+        return width
+
+    def forward(self, step: Step, inputs: Sequence[Matrix]) -> Traced:
+        (x,), stored, linear = inputs, step.tensors[self.weights], self.activation == "identity"
+        weights = stored.T if self.transposed else stored
+        y = x @ weights
+        if step.watches:
+            # A value that is not finite spoils every sum in its row, so one column tells.
+            step.finite = step.xp.isfinite(y[:, 0]).all() & step.finite
+        if self.bias is not None or not linear:
+            bias = step.dtype(0) if self.bias is None else step.tensors[self.bias]
+            y = step.arrays.kernel(_activate, self.activation)(y, bias)
+
+        def backward(delta: Matrix, wanted: Sequence[bool]) -> tuple[Matrix | None]:
+            if not linear:
+                delta = step.arrays.kernel(_through, self.activation)(delta, y)
+            step.add_gradient(self.weights, delta.T @ x if self.transposed else x.T @ delta)
+            if self.bias is not None:
+                step.add_gradient(self.bias, delta.sum(axis=0))
+            return (delta @ weights.T if wanted[0] else None,)
+
+        return y, backward
+
+    def onnx(self, writer: Writer, inputs: Sequence[str]) -> str:
+        operands = map(writer.tensor, self.tensors().values())
+        z = writer.op("Gemm", inputs[0], *operands, transB=int(self.transposed))
+        if self.activation == "leaky_relu":
+            # ONNX Runtime has no LeakyRelu for float64.
+            return writer.op("Max", z, writer.op("Mul", z, LEAKY_SLOPE))
+        return z if self.activation == "identity" else writer.op(self.activation.title(), z)

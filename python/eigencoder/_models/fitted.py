@@ -1,0 +1,74 @@
+"""All that a fit leaves behind, for each kind of model. Model files hold exactly this."""
+
+from typing import Any, NamedTuple
+
+from .._backends.spec import Affine
+from .._data.classes import Classes
+from .._data.scaling import Space
+from .._data.survey import Survey
+from .._data.targets import Numbers
+from .._linear.problem import Columns
+from .._linear.summary import Summary
+from .._training.dataset import TrainingState
+from .._types import Array
+from .dense import Stack
+
+
+class History(NamedTuple):
+    """The losses of each epoch."""
+
+    training: list[float]
+    validation: list[float]
+    pretraining: list[list[float]]  # per layer
+
+
+class FittedNetwork(NamedTuple):
+    stack: Stack
+    depth: int  # of the encoder
+    single: bool
+    seed: int
+    space: Space
+    survey: Survey | None  # None: the scaling does not follow a stream
+    targets: Classes | Numbers | None
+    chosen: dict[str, Any]
+    history: History
+    progress: TrainingState  # of partial_fit
+
+    def scalings(self) -> tuple[Affine, Affine]:
+        """Of the inputs and of the outputs."""
+        return self.space.scaling, (self.targets or self.space).scaling
+
+
+class Decomposition(NamedTuple):
+    """What lies behind a linear model's public attributes, with the digits that float32 drops."""
+
+    columns: Columns
+    scaling: Affine
+    squares: Array  # along each axis
+    remainder: float  # the sum of squares outside the axes
+    deviations: Array | None = None  # what whitening divides by; zero where there is only rounding
+
+
+class FittedSubspace(NamedTuple):
+    single: bool
+    summary: Summary | None
+    decomposition: Decomposition | None  # None until a summary is solved
+    attributes: dict[str, Any]  # the public ones, which users may have assigned
+
+
+class Grouping(NamedTuple):
+    """How a detector scales a row and picks its model."""
+
+    scaling: Affine
+    centres: Array
+    groups: Array  # of each centre
+    column_weights: Array
+
+
+class FittedDetector(NamedTuple):
+    grouping: Grouping
+    estimators: list[Any]  # one per group
+    gap_costs: Array  # as CellErrors reads them
+    calibration: Array  # ascending scores of normal rows
+    offset: float
+    chosen: dict[str, Any]

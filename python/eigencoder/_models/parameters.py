@@ -1,0 +1,87 @@
+"""The networks' parameters. What "auto" means for each is in recipe.py."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .._graph.ops.dense import ACTIVATIONS
+from .._graph.ops.noise import NOISES
+from .._parameters import (
+    ANYTHING,
+    AUTO,
+    FLAG,
+    NONE,
+    RANDOM_STATE,
+    CommonParameters,
+    Rule,
+    integer,
+    number,
+    one_of,
+    one_or_more,
+    parameter,
+)
+
+ACTIVATION = one_of(*ACTIVATIONS)
+NOISE = one_of(None, *NOISES)
+RATE = number(0, 1)
+_WEIGHT_PER_CLASS = Rule(
+    lambda value: isinstance(value, dict) and all(map(number(0).accepts, value.values())),
+    "a dict of weights by label",
+)
+
+
+@dataclass(eq=False, repr=False)
+class NetworkParameters(CommonParameters):
+    hidden_layer_sizes: Sequence[int] | int = parameter(
+        (256, 32), one_or_more(integer(1)), positional=True
+    )
+    activation: str | Sequence[str] = parameter("relu", one_or_more(ACTIVATION))
+    pretrain_epochs: int | str = parameter(0, AUTO | integer(0))
+    epochs: int | str = parameter("auto", AUTO | integer(0))
+    noise: str | None = parameter(None, NOISE)
+    noise_level: Any = parameter("auto", AUTO | one_or_more(number(0)))
+    hidden_noise_level: Any = parameter("auto", AUTO | one_or_more(number(0)))
+    init: str = parameter("auto", one_of("auto", "random", "pca"))
+    optimizer: str = parameter("adam", one_of("adam", "sgd"))
+    learning_rate: float | str = parameter("auto", AUTO | number(0, exclusive=True))
+    momentum: float = parameter(0.9, RATE)
+    schedule: str = parameter("cosine", one_of("cosine", "constant"))
+    batch_size: int | str = parameter("auto", AUTO | integer(1))
+    weight_decay: float | str = parameter("auto", AUTO | number(0))
+    weight_elimination: float = parameter(0.0, number(0))
+    dropout: float | str = parameter("auto", AUTO | RATE)
+    input_dropout: float | str = parameter("auto", AUTO | RATE)
+    early_stopping: bool = parameter(False, FLAG)
+    validation_fraction: float = parameter(0.1, number(0, 1, exclusive=True))
+    patience: int = parameter(10, integer(1))
+    scale: str | None = parameter("auto", one_of("auto", "feature", "global") | NONE)
+    precision: str = parameter("float32", one_of("float32", "float64", "bfloat16"))
+    random_state: Any = parameter(None, RANDOM_STATE)
+
+
+@dataclass(eq=False, repr=False)
+class AutoencoderParameters(NetworkParameters):
+    tied: bool = parameter(False, FLAG)
+    code_activation: str = parameter("auto", AUTO | ACTIVATION)
+    output_activation: str = parameter("auto", AUTO | ACTIVATION)
+    loss: str = parameter("squared_error", one_of("squared_error", "cross_entropy"))
+    missing: str = parameter("error", one_of("error", "ignore"))
+    trim_fraction: float = parameter(0.0, RATE)
+
+
+@dataclass(eq=False, repr=False)
+class SupervisedParameters(NetworkParameters):
+    hidden_layer_sizes: Sequence[int] | int = parameter(
+        (128, 128), one_or_more(integer(1)), positional=True
+    )
+    pretrain_epochs: int | str = parameter("auto", AUTO | integer(0))
+    noise: str | None = parameter("masking", NOISE)
+    input_noise: float = parameter(0.0, number(0))
+    encoder: Any = parameter(None, ANYTHING)
+    unlabeled_label: Any = parameter(None, ANYTHING)
+
+
+@dataclass(eq=False, repr=False)
+class ClassifierParameters(SupervisedParameters):
+    class_weight: Any = parameter(None, one_of(None, "balanced") | _WEIGHT_PER_CLASS)
+    self_training: bool = parameter(True, FLAG)

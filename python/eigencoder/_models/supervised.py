@@ -1,0 +1,173 @@
+"""How the classifier and the regressor are trained: pretraining, then a head on the labels."""
+
+import numpy as np
+
+from .._backends import on_device
+from .._data.classes import Classes
+from .._data.survey import Survey
+from .._training.dataset import Source
+from .._training.judging import hold_out, judges_from
+from .._types import Array, Matrix
+from .blend import blend, fit_linear, tempered, weigh
+from .dense import Layer, Stack
+from .fitted import FittedNetwork
+from .initial import random_stack
+from .intake import Intake
+from .labelled import LabelledRows, Targets
+from .learner import Learner, inherited_by_stream
+from .parameters import ClassifierParameters, SupervisedParameters
+from .recipe import Facts, Inherited, for_supervised, units_for_linear
+from .self_training import SelfTraining
+
+
+def _beginner(
+    given: SupervisedParameters, facts: Facts, targets: Targets, encoder: FittedNetwork | None
+) -> Learner:
+    """An encoder's layers and scaling replace the hidden layers and the survey."""
+    classifies, single, inherited = isinstance(targets, Classes), given.precision != "float64", None
+    if encoder:
+        hidden = encoder.stack.first(encoder.depth)
+        facts, inherited = (
+            facts._replace(survey=None),
+            Inherited(hidden, "", single, encoder.space, {}),
+        )
+    recipe = for_supervised(given, facts, targets.outputs, classifies, inherited)
+    spare = units_for_linear(targets.outputs, classifies) * recipe.rivalled
+    widths = [recipe.widths[0], *(width - spare for width in recipe.widths[1:]), targets.outputs]
+    stack = random_stack(widths, recipe.activations, False, recipe.space.mean, single, facts.seed)
+    for i in range(encoder.depth if encoder else 0):
+        stack.coefs[i][:], stack.intercepts[i][:] = hidden.coefs[i], hidden.intercepts[i]
+    return Learner(given, recipe, stack)
+
+
+def _survey_to_keep(
+    given: SupervisedParameters, survey: Survey, encoder: FittedNetwork | None
+) -> Survey | None:
+    return encoder.survey if encoder else survey if given.scale else None
+
+
+def _rows_to_guess(given: SupervisedParameters, labelled: Source, everything: Source) -> Array:
+    """The numbers of the rows that self-training may give labels."""
+    wanted = isinstance(given, ClassifierParameters) and given.self_training
+    known, seen = labelled.local(), everything.local()
+    if not (wanted and known and seen):
+        return np.empty(0, np.intp)
+    numbers = seen.numbers(np.arange(seen.rows))
+    return numbers[~np.isin(numbers, known.rows_with_weight())]
+
+
+def _self_train(
+    learner: Learner,
+    labelled: Source,
+    everything: Source,
+    guessed: Array,
+    validation: Source | None,
+) -> None:
+    stage, known, seen = learner.recipe.self_training, labelled.local(), everything.local()
+    assert stage and known and seen
+    network = stage.network(learner.stack, learner.recipe.space)
+    session = SelfTraining(known, seen, guessed, learner.stack, network, stage.settings)
+    learner.train(session.data, stage, "self-train", validation, session=session)
+
+
+def _learn_labels(
+    learner: Learner,
+    labelled: Source,
+    everything: Source,
+    guessed: Array,
+    validation: Source | None,
+) -> None:
+    recipe, settings = learner.recipe, learner.recipe.main.settings
+    kept, held, mixture = labelled, validation, None
+    if recipe.rivalled and validation is None:
+        kept, held = hold_out(labelled, settings.seed, learner.stack.classifies)
+    learner.train(kept, recipe.main, "train", validation)
+    if recipe.rivalled and held:
+        linear = fit_linear(kept, learner.stack, settings)
+        shares = weigh(learner.stack, linear, judges_from(held, settings.seed), settings.single)
+        if kept is not labelled:
+            learner.finish(labelled, len(learner.history.training))
+            linear = fit_linear(labelled, learner.stack, settings)
+        mixture = linear, shares
+
+    def mixed() -> Stack:
+        return blend(learner.stack, *mixture) if mixture else learner.stack
+
+    stack = mixed()
+    if recipe.self_training:
+        _self_train(learner, labelled, everything, guessed, validation)
+        stack = tempered(mixed(), stack, judges_from(everything, settings.seed), settings.single)
+    learner.stack = stack
+
+
+def fit(
+    given: SupervisedParameters,
+    intake: Intake,
+    rows: LabelledRows,
+    targets: Targets,
+    encoder: FittedNetwork | None,
+    X_unlabeled: Matrix | None,
+    validation_rows: LabelledRows | None,
+) -> FittedNetwork:
+    labelled, everything, survey = rows.to_learn_from(targets, X_unlabeled)
+    validation = None
+    if validation_rows:
+        validation = validation_rows.source(targets)
+        intake.require_like(survey, validation, "X_val")
+    elif given.early_stopping:
+        stratify = isinstance(targets, Classes)
+        labelled, validation = labelled.split(given.validation_fraction, intake.seed, stratify)
+    guessed = _rows_to_guess(given, labelled, everything)
+    facts = Facts(
+        survey,
+        labelled.rows,
+        intake.seed,
+        on_device(rows.X),
+        validated=validation is not None,
+        all_rows=everything.rows,
+        unlabelled=len(guessed),
+    )
+    learner = _beginner(given, facts, targets, encoder)
+    scalings = learner.recipe.space.scaling, targets.scaling
+    everything, validation = (
+        everything.scaled(*scalings),
+        validation and validation.scaled(*scalings),
+    )
+    learner.start_from_pca(everything, decodes=False)
+    for stage in learner.recipe.pretraining:
+        learner.pretrain_layer(everything, stage, Layer(0, transposed=True))
+    _learn_labels(learner, labelled.scaled(*scalings), everything, guessed, validation)
+    return learner.fitted(_survey_to_keep(given, survey, encoder), targets)
+
+
+def first_batch(
+    given: SupervisedParameters,
+    intake: Intake,
+    rows: LabelledRows,
+    targets: Targets,
+    encoder: FittedNetwork | None,
+) -> FittedNetwork:
+    data, everything, survey = rows.to_learn_from(targets, None)
+    facts = Facts(survey, data.rows, intake.seed, on_device(rows.X), True, all_rows=everything.rows)
+    learner = _beginner(given, facts, targets, encoder)
+    learner.start_from_pca(everything.scaled(learner.recipe.space.scaling), decodes=False)
+    learner.one_pass(data, targets.scaling, None, None)
+    return learner.fitted(_survey_to_keep(given, survey, encoder), targets)
+
+
+def later_batch(
+    given: SupervisedParameters,
+    intake: Intake,
+    rows: LabelledRows,
+    targets: Targets,
+    earlier: FittedNetwork,
+) -> FittedNetwork:
+    data = rows.source(targets)
+    batch = intake.readings(rows.inputs(data, targets))
+    survey = intake.followed(earlier.survey, batch, rows.witness(data))
+    facts = Facts(survey, data.rows, intake.seed, on_device(rows.X), stream=True)
+    classifies, inherited = isinstance(targets, Classes), inherited_by_stream(earlier)
+    recipe = for_supervised(given, facts, targets.outputs, classifies, inherited)
+    learner = Learner(given, recipe, earlier.stack, earlier.history)
+    learner.one_pass(data, targets.scaling, earlier, survey)
+    return learner.fitted(survey or earlier.survey, targets)

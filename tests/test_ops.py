@@ -1,0 +1,225 @@
+"""Every op of the registry, in a small graph: gradients, both backends, ONNX and files."""
+
+import json
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import scipy.special
+from numpy.testing import assert_allclose, assert_array_equal
+
+from eigencoder._backends import choose_backend
+from eigencoder._backends.spec import Examples, Settings, Table
+from eigencoder._files.kinds import GraphOf
+from eigencoder._files.onnx import write_onnx
+from eigencoder._files.values import Reading, Writing
+from eigencoder._graph import ops
+from eigencoder._graph.graph import Builder, Export, Network, Output
+from eigencoder._graph.op import OPS
+
+ROWS, COLS, SEED = 37, 21, 2**63 + 5
+rng = np.random.default_rng(0)
+X = rng.normal(size=(ROWS, COLS))
+Y = rng.random((ROWS, COLS))
+HOLED = np.where(rng.random(X.shape) < 0.3, np.nan, Y)
+HOLED[3] = np.nan
+CLASSES = rng.integers(0, COLS, (ROWS, 1)).astype(float)
+TENSORS = {
+    **{name: rng.normal(size=(COLS, COLS)) * 0.3 for name in ("W", "V")},
+    **{name: rng.random(COLS) + 0.5 for name in "ab"},
+    "levels": np.stack([rng.random(COLS) * 0.6, np.full(COLS, -2.0), np.full(COLS, 3.0)]),
+    "pair": np.stack([rng.random(COLS) * 0.3, rng.random(COLS) * 0.3 + 0.6]),
+    "centres": rng.random((5, COLS)),
+    "groups": np.int32([[0], [1], [2], [1], [0]]),
+}
+W, V, A, B, LEVELS, PAIR, CENTRES, GROUPS = TENSORS.values()
+H = np.tanh(X @ W + A)
+NEAREST = np.nansum((HOLED[:, None] - CENTRES) ** 2, axis=2).argmin(axis=1)
+Z = H @ V + B
+
+
+class Case(NamedTuple):
+    """An op on some of: "h", a trained layer; "y", the targets; "centre", those's nearest."""
+
+    op: object
+    inputs: tuple
+    expected: object  # the independent answer; for a random op, what it gives in ONNX
+    targets: object = Y
+
+
+def cell_errors_with_gap_costs():
+    errors = np.ma.masked_invalid((HOLED - H) ** 2 * A)
+    costs = np.maximum(errors.mean(axis=1, keepdims=True), PAIR[0]).filled(PAIR[1])
+    return np.where(errors.mask, costs, errors)
+
+
+def cross_entropy(targets):
+    p = scipy.special.expit(H)
+    return -np.nansum(targets * np.log(p) + (1 - targets) * np.log(1 - p), axis=1)
+
+
+CASES = [
+    Case(ops.Input("targets"), (), Y),
+    Case(ops.Dense("V", "b"), ("h",), Z),
+    Case(ops.Dense("V", "b", activation="relu"), ("h",), np.maximum(Z, 0)),
+    Case(ops.Dense("V", "b", activation="leaky_relu"), ("h",), np.where(Z > 0, Z, Z / 100)),
+    Case(ops.Dense("V", "b", activation="sigmoid"), ("h",), scipy.special.expit(Z)),
+    Case(ops.Dense("W", None, True, "tanh"), ("h",), np.tanh(H @ W.T)),
+    Case(ops.Dropout(0.4, 1), ("h",), H),
+    *(Case(ops.Noise(kind, "levels", 2), ("h",), H) for kind in ops.noise.NOISES),
+    Case(ops.FillGaps(), ("y",), np.nan_to_num(HOLED), HOLED),
+    Case(ops.Scale("a", "b", "pair"), ("y",), (HOLED.clip(*PAIR) - A) * B, HOLED),
+    Case(ops.Scale("a", "b", inverse=True), ("y",), Y / B + A),
+    Case(ops.Scale(factor="b"), ("y",), Y * B),
+    Case(ops.Softmax(), ("y",), scipy.special.softmax(Y, axis=1)),
+    Case(ops.SquaredError(), ("h", "y"), ((H - Y) ** 2).sum(axis=1)),
+    Case(ops.SquaredError("b", True), ("h", "y"), np.nansum(((H - HOLED) * B) ** 2, 1), HOLED),
+    Case(ops.CrossEntropy(), ("h", "y"), cross_entropy(Y)),
+    Case(ops.CrossEntropy(True), ("h", "y"), cross_entropy(HOLED), HOLED),
+    Case(
+        ops.ClassEntropy(),
+        ("h", "y"),
+        -np.take_along_axis(scipy.special.log_softmax(H, axis=1), CLASSES.astype(int), 1),
+        CLASSES,
+    ),
+    Case(ops.Nearest("centres"), ("y",), NEAREST, HOLED),
+    Case(ops.Recentre("centres"), ("y", "centre"), HOLED - CENTRES[NEAREST], HOLED),
+    Case(
+        ops.Choose("groups"),
+        ("centre", "h", "x", "y"),
+        np.choose(GROUPS[NEAREST], [H, X, HOLED]),
+        HOLED,
+    ),
+    Case(ops.CellErrors("a"), ("y", "h"), (HOLED - H) ** 2 * A, HOLED),
+    Case(ops.CellErrors("a", "pair"), ("y", "h"), cell_errors_with_gap_costs(), HOLED),
+]
+RANDOM = ops.Dropout, ops.Noise
+each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: repr(case.op))
+each_gradient = pytest.mark.parametrize(
+    "case", [case for case in CASES if case.op.differentiable_inputs], ids=lambda c: repr(c.op)
+)
+
+
+def network_of(case, trained=False):
+    """A trained one has a second loss on "h", whose gradient then comes from two sides."""
+    build = Builder(TENSORS)
+    build.add("x", ops.Input())
+    build.add("y", ops.Input("targets"))
+    build.add("h", ops.Dense("W", "a", activation="tanh"), "x")
+    if "centre" in case.inputs:
+        build.add("centre", ops.Nearest("centres"), "y")
+    build.add("result", case.op, *case.inputs)
+    if trained:
+        if not case.op.is_loss:
+            build.add("loss", ops.SquaredError(), "result", "x")
+        build.add("second loss", ops.SquaredError(), "h", "x")
+    return Network(build.graph(), [tensor.copy() for tensor in TENSORS.values()])
+
+
+def examples_of(case):
+    return Examples(Table([X]), Table([case.targets]), np.linspace(0.5, 1.5, ROWS))
+
+
+def result(backend, network, case, single=False, node="result"):
+    program = choose_backend(backend, 2, X).compile(network.graph.up_to(node))
+    return program.measure(network.tensors, examples_of(case), single, SEED)
+
+
+def trainer(backend, network, case, single=False, batch=ROWS, **options):
+    settings = Settings(single, batch, seed=SEED, **options)
+    return choose_backend(backend, 2, X).trainer(network, examples_of(case), settings, None)
+
+
+def test_every_op_has_a_case():
+    assert {case.op.name for case in CASES} == set(OPS)
+
+
+@each_case
+@pytest.mark.parametrize(("single", "tolerance"), [(False, 1e-12), (True, 1e-4)])
+def test_values(case, backend, single, tolerance):
+    network = network_of(case)
+    values, expected = result(backend, network, case, single), case.expected
+    if isinstance(case.op, RANDOM):
+        assert (np.abs(values - H) > 1e-3).mean() > 0.2
+        expected = result("numpy" if backend == "cpp" else "cpp", network, case)
+    assert network.widths(COLS, case.targets.shape[1])["result"] == values.shape[1]
+    assert_allclose(values, expected.reshape(ROWS, -1), tolerance, tolerance)
+
+
+@each_gradient
+@pytest.mark.parametrize("batch", [ROWS, 8])
+def test_gradients_match_finite_differences_with_noise_on(case, backend, batch):
+    network, weights = network_of(case, trained=True), examples_of(case).weights
+
+    def loss():
+        losses = (result(backend, network, case, node=name) for name in network.graph.losses)
+        return weights @ sum(losses)[:, 0] / ROWS
+
+    total, gradients = trainer(backend, network, case, batch=batch).gradients(examples_of(case))
+    assert_allclose(total / ROWS, loss(), 1e-12)
+    for value, gradient in zip(network.trained(), gradients, strict=True):
+        start, direction = value.copy(), np.random.default_rng(1).normal(size=value.shape)
+        losses = []
+        for step in (1e-6, -1e-6, 0):
+            value[:] = start + step * direction
+            losses.append(loss())
+        assert_allclose((gradient * direction).sum(), (losses[0] - losses[1]) / 2e-6, 1e-6)
+
+
+@each_gradient
+@pytest.mark.parametrize(("single", "tolerance"), [(False, 1e-10), (True, 1e-3)])
+@pytest.mark.parametrize(("batch", "trim"), [(9, 0.0), (9, 0.25), (300, 0.0)])
+def test_backends_train_alike_with_noise_on(case, single, tolerance, batch, trim):
+    """The core cuts the large batch into chunks, and the arrays do not."""
+    network, order = network_of(case, trained=True), np.arange(3 * batch) * 5 % ROWS
+    outcomes = []
+    for backend in ("cpp", "numpy"):
+        own = trainer(backend, network, case, single, batch, trim_fraction=trim, weight_decay=0.01)
+        loss = own.train(examples_of(case), order, np.full(3, 0.01), 4)
+        outcomes.append([loss, *own.values(), *own.state().velocity, *own.state().mean_square])
+    for ours, reference in zip(*outcomes, strict=True):
+        assert_allclose(ours, reference, tolerance, tolerance * np.abs(reference).max())
+
+
+@each_case
+def test_onnx(case):
+    export = Export(network_of(case), (Output("result", "result"),), single=False)
+    model = write_onnx(export, "case", np.float64, COLS, case.targets.shape[1])
+    onnx.checker.check_model(model, full_check=True)
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    feeds = {table.name: {"X": X, "y": case.targets}[table.name] for table in session.get_inputs()}
+    assert_allclose(session.run(None, feeds)[0], case.expected.reshape(ROWS, -1), 1e-9, 1e-9)
+
+
+@each_case
+def test_saving(case):
+    network, kind, file = network_of(case), GraphOf(lambda n: n, lambda n: n), Writing(None)
+    text = json.dumps(kind.write(network, "graph", file))
+    sizes = {"columns": COLS, "targets": case.targets.shape[1]}
+    loaded = kind.read(json.loads(text), Reading(None, file.tensors, sizes))
+    assert loaded.graph.nodes == network.graph.nodes
+    assert_array_equal(result("cpp", loaded, case), result("cpp", network, case))
+
+
+@each_case
+def test_a_tensor_of_the_wrong_shape_is_refused(case, backend):
+    for name in case.op.tensors().values():
+        network = network_of(case)
+        place = network.graph.tensors.index(name)
+        network.tensors[place] = np.ones(tuple(np.add(TENSORS[name].shape, 1)))
+        with pytest.raises(ValueError, match=r"shape|fit|match"):
+            result(backend, network, case)
+
+
+def test_a_frozen_tensor_stops_the_gradient(backend):
+    build = Builder()
+    h = build.add("h", ops.Dense("W", "a", activation="tanh"), build.add("x", ops.Input()))
+    build.add("loss", ops.SquaredError(), build.add("z", ops.Dense("V", "b"), h), h)
+    network = Network(build.graph(frozen="Wa"), [W, A, V, B])
+    examples = Examples(Table([X]))
+    own = choose_backend(backend, 1, X).trainer(network, examples, Settings(False, ROWS), None)
+    weights, bias = own.gradients(examples)[1]
+    assert_allclose(weights, 2 * H.T @ (Z - H) / ROWS)
+    assert_allclose(bias, 2 * (Z - H).mean(axis=0))
