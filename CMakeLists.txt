@@ -48,6 +48,7 @@ add_library(portable OBJECT
   cpp/bindings/convert.cpp
   cpp/bindings/linear.cpp
   cpp/bindings/network.cpp
+  cpp/runtime/scratch.cpp
   cpp/runtime/team.cpp)
 target_link_libraries(portable PUBLIC pybind11::module Threads::Threads)
 

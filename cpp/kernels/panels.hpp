@@ -4,10 +4,9 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdint>
-#include <memory>
 
 #include "kernels/words.hpp"
+#include "runtime/scratch.hpp"
 
 namespace eigencoder {
 
@@ -62,9 +61,7 @@ class PanelMatrix {
       : rows_(rows),
         cols_(cols),
         panel_stride_(stored_rows(rows, contents) * kWidth),
-        storage_(new T[panel_stride_ * panels() + kCacheLineBytes / sizeof(T)]) {
-    const auto address = reinterpret_cast<std::uintptr_t>(storage_.get());
-    data_ = storage_.get() + (-address % kCacheLineBytes) / sizeof(T);
+        storage_(panel_stride_ * panels()) {
     if (contents == Contents::zeros) fill(T{});
   }
   PanelMatrix(PanelMatrix&&) noexcept = default;
@@ -76,14 +73,14 @@ class PanelMatrix {
   [[nodiscard]] Index panel_stride() const { return panel_stride_; }
   [[nodiscard]] Range panel_cols(Index panel) const { return nth_block(panel, kWidth, cols_); }
 
-  [[nodiscard]] PanelView<const T> view() const { return {data_, panel_stride_}; }
-  PanelView<T> view() { return {data_, panel_stride_}; }
+  [[nodiscard]] PanelView<const T> view() const { return {storage_.data(), panel_stride_}; }
+  PanelView<T> view() { return {storage_.data(), panel_stride_}; }
   [[nodiscard]] const T* at(Index row, Index col) const { return view().at(row, col); }
   T* at(Index row, Index col) { return view().at(row, col); }
   [[nodiscard]] Vec<T> load(Index row, Index col) const { return Vec<T>::load(at(row, col)); }
   void store(Index row, Index col, Vec<T> value) { value.store(at(row, col)); }
 
-  void fill(T value) { std::fill_n(data_, panels() * panel_stride_, value); }
+  void fill(T value) { std::fill_n(storage_.data(), panels() * panel_stride_, value); }
 
  private:
   static Index stored_rows(Index rows, Contents contents) {
@@ -95,8 +92,7 @@ class PanelMatrix {
   Index rows_ = 0;
   Index cols_ = 0;
   Index panel_stride_ = 0;
-  std::unique_ptr<T[]> storage_;
-  T* data_ = nullptr;
+  Scratch<T> storage_;
 };
 
 // Calls body(row, col) for each vector of a block.

@@ -6,6 +6,7 @@
 
 #include "kernels/product.hpp"
 #include "kernels/views.hpp"
+#include "runtime/scratch.hpp"
 #include "runtime/team.hpp"
 
 namespace eigencoder {
@@ -22,24 +23,24 @@ class ProductSum {
   ProductSum(Index rows, Index cols, Shape shape) : rows_(rows), cols_(cols), shape_(shape) {
     // A task runs down a few panels of the left factor, which the next tasks find in cache.
     constexpr Index kTaskRows = std::max<Index>(1, 512 / (kWidth * sizeof(T))) * kWidth;
-    Index size = 0;
     for (Index part = 0; part * kTaskRows < rows; ++part) {
       for (Index col = 0; col < cols; col += kWidth) {
         Range span = nth_block(part, kTaskRows, rows);
         if (shape == Shape::symmetric) span.end = std::min(span.end, col + kWidth);
         if (span.size() <= 0) continue;
-        tasks_.push_back({span, {col, std::min(col + kWidth, cols)}, size});
-        size += span.size() * kWidth;
+        tasks_.push_back({span, {col, std::min(col + kWidth, cols)}, size_});
+        size_ += span.size() * kWidth;
       }
     }
-    sums_.resize(size);
+    sums_ = Scratch<double>(size_);
+    std::fill_n(sums_.data(), size_, 0.0);
   }
 
   // `upcoming` is fetched meanwhile, if one thread does all the work.
   void add(const PanelMatrix<T>& left, const PanelMatrix<T>& right, Index depth, Team& team,
            std::span<const std::byte> upcoming = {}) {
-    Lookahead lookahead(upcoming, ceil_div(std::ssize(sums_), kWidth * kWidth));
-    team.run(std::ssize(tasks_), depth * std::ssize(sums_), [&](Index index, int /*thread*/) {
+    Lookahead lookahead(upcoming, ceil_div(size_, kWidth * kWidth));
+    team.run(std::ssize(tasks_), depth * size_, [&](Index index, int /*thread*/) {
       const Task& task = tasks_[index];
       Square<SumOf<T>> square;
       double* sum = sums_.data() + task.offset;
@@ -68,7 +69,7 @@ class ProductSum {
   }
 
   void merge(const ProductSum& other) {
-    for (std::size_t i = 0; i < sums_.size(); ++i) sums_[i] += other.sums_[i];
+    for (Index i = 0; i < size_; ++i) sums_.data()[i] += other.sums_.data()[i];
   }
 
   void write(const Output& output, Team& team) const {
@@ -110,7 +111,8 @@ class ProductSum {
   Index cols_;
   Shape shape_;
   std::vector<Task> tasks_;
-  std::vector<double> sums_;
+  Index size_ = 0;
+  Scratch<double> sums_;
 };
 
 // Reads a matrix block by block into accumulators, and returns their total. Both makers take a

@@ -89,7 +89,8 @@ class Reduction {
       : size_(matrix.rows),
         // An odd number of cache lines keeps the rows out of each other's cache sets.
         stride_((ceil_div(size_ + kPanelWidth<T>, kLine) / 2 * 2 + 1) * kLine),
-        storage_(size_, stride_),
+        memory_(size_ * stride_),
+        storage_(memory_.data(), size_, stride_),
         pending_(RowMatrix<T>::Zero(2 * kBatch, stride_)),
         partial_(kMostTasks, stride_),
         left_(2 * kBatch, size_),
@@ -219,7 +220,8 @@ class Reduction {
 
   Index size_;
   Index stride_;
-  RowMatrix<T> storage_;
+  Scratch<T> memory_;
+  Eigen::Map<RowMatrix<T>> storage_;
   RowMatrix<T> pending_;  // v and w in turn
   RowMatrix<T> partial_;
   PanelMatrix<T> left_;

@@ -4,8 +4,6 @@ import importlib
 import os
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from . import _cpu
 
 __all__ = ["INSTRUCTION_SET", "SUPPORTED", "core"]
@@ -27,7 +25,3 @@ if TYPE_CHECKING:
     from . import _core as core
 else:
     core = importlib.import_module(f"._core_{INSTRUCTION_SET}", __name__)
-
-# glibc hands freed memory back to the system until it has seen one large block come and go. Short
-# calls would then spend most of their time faulting their scratch space in again.
-np.empty(2**24, np.uint8)
