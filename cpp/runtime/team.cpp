@@ -23,6 +23,8 @@ using Clock = std::chrono::steady_clock;
 constexpr std::size_t kCacheLine = 64;
 // How long a worker waits for another team before it sleeps: a few times the cost of waking it.
 constexpr std::chrono::microseconds kLinger{150};
+// The multiply-adds that a thread must get to repay the tens of microseconds that waking it takes.
+constexpr Index kWorkWorthWaking = 1'500'000;
 
 class Backoff {
  public:
@@ -185,15 +187,22 @@ class Pool {
   alignas(kCacheLine) std::atomic<Index> vacancies_{0};
 };
 
+// Whether this thread last asked for workers so recently that they would still be lingering.
+bool caller_is_looping() {
+  thread_local Clock::time_point last_request;
+  const auto now = Clock::now();
+  return now - std::exchange(last_request, now) < kLinger;
+}
+
 }  // namespace
 
 Resources resources_for(Index work, Resources granted) {
   if (work < kSmallestTeamWork || granted.threads == 1) return {1, granted.check_interrupt};
-  static std::atomic<Clock::time_point> last_request;
-  const auto now = Clock::now();
-  const bool in_loop = now - last_request.exchange(now, std::memory_order_relaxed) < kLinger;
-  const Index work_per_thread = in_loop ? kSmallestTeamWork / 2 : 1'500'000;
-  granted.threads = static_cast<int>(std::clamp<Index>(work / work_per_thread, 1, granted.threads));
+  const auto threads_with = [&](Index work_each) {
+    return static_cast<int>(std::clamp<Index>(work / work_each, 1, granted.threads));
+  };
+  granted.threads = threads_with(kSmallestTeamWork / 2);
+  granted.threads_worth_waking = threads_with(kWorkWorthWaking);
   return granted;
 }
 
@@ -212,24 +221,33 @@ void Team::checkpoint(int thread) {
   if (!first) resources_.check_interrupt();
 }
 
+void Team::recruit() {
+  recruited_ = true;
+  // Workers stay awake through a loop of calls, so there one waking serves them all.
+  const int threads =
+      caller_is_looping() ? size() : std::min(size(), resources_.threads_worth_waking);
+  if (threads == 1) return;
+  state_ = std::make_shared<TeamState>(threads);
+  Pool::instance().invite(state_, threads - 1);
+}
+
 void Team::share(Index tasks, const void* body, Invoke invoke) {
-  if (size() == 1 || tasks == 1 || tasks >= TaskQueue::kEndUnit) {
+  const bool divisible = size() > 1 && tasks != 1 && tasks < TaskQueue::kEndUnit;
+  if (divisible && !recruited_) recruit();
+  if (!divisible || !state_) {
     for (Index task = 0; task < tasks; ++task) {
       invoke(body, task, 0);
       checkpoint();
     }
     return;
   }
-  if (!state_) {
-    state_ = std::make_shared<TeamState>(size());
-    Pool::instance().invite(state_, size() - 1);
-  }
   TeamState& state = *state_;
   state.body = body;
   state.invoke = invoke;
   state.unfinished.store(tasks, std::memory_order_relaxed);
-  for (int thread = 0; thread < size(); ++thread) {
-    state.queues[thread].assign(nth_share(thread, size(), tasks));
+  const Index threads = std::ssize(state.queues);
+  for (Index thread = 0; thread < threads; ++thread) {
+    state.queues[thread].assign(nth_share(thread, threads, tasks));
   }
   state.loop.fetch_add(1, std::memory_order_release);
 

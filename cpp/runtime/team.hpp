@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <limits>
 #include <memory>
 
 #include "runtime/index.hpp"
@@ -12,6 +13,8 @@ struct Resources {
   int threads = 1;
   // Called now and then on the calling thread; it cancels the operation by throwing.
   void (*check_interrupt)() = nullptr;
+  // How many of the threads have enough work to repay waking them for this operation alone.
+  int threads_worth_waking = std::numeric_limits<int>::max();
 };
 
 struct TeamState;
@@ -25,6 +28,7 @@ class Team {
   Team& operator=(const Team&) = delete;
   ~Team();
 
+  // The most threads that take part. Those that stay asleep leave their tasks to the others.
   [[nodiscard]] int size() const { return resources_.threads; }
 
   // Calls body(task, thread) for every task in [0, tasks). `work` estimates the loop's
@@ -49,8 +53,10 @@ class Team {
   static constexpr Index kSmallestSharedWork = 100'000;
 
   void share(Index tasks, const void* body, Invoke invoke);
+  void recruit();
 
   Resources resources_;
+  bool recruited_ = false;
   std::shared_ptr<TeamState> state_;
   std::chrono::steady_clock::time_point next_check_;
 };
@@ -58,8 +64,7 @@ class Team {
 // An operation of fewer multiply-adds never has a second thread.
 inline constexpr Index kSmallestTeamWork = 600'000;
 
-// Waking a worker takes tens of microseconds, so a short operation keeps to the calling thread,
-// unless it closely follows another: in such a loop the workers stay awake.
+// The part of a grant that `work` multiply-adds can keep busy. It depends on nothing else.
 Resources resources_for(Index work, Resources granted);
 
 }  // namespace eigencoder
