@@ -4,18 +4,12 @@
 #include <array>
 #include <atomic>
 #include <bit>
+#include <cstdlib>
 #include <mutex>
-#include <new>
 
 namespace eigencoder {
 namespace {
 
-constexpr std::size_t kSmallestKept = 4UL << 10U;
-#ifdef __SANITIZE_ADDRESS__
-constexpr std::size_t kLargestKept = 0;  // the sanitizer must see each block's size and lifetime
-#else
-constexpr std::size_t kLargestKept = 16UL << 20U;
-#endif
 constexpr std::size_t kMostKeptBytes = 64UL << 20U;
 
 std::atomic<std::size_t> kept_bytes{0};
@@ -49,7 +43,7 @@ struct alignas(64) ScratchShelf {
   bool keep(void* block, std::size_t bytes) {
     const std::unique_lock lock(busy_, std::try_to_lock);
     if (!lock) return false;
-    if (count_ == std::ssize(blocks_)) ::operator delete(remove(0));
+    if (count_ == std::ssize(blocks_)) std::free(remove(0));
     blocks_[count_++] = {block, bytes};
     kept_bytes += bytes;
     return true;
@@ -57,7 +51,7 @@ struct alignas(64) ScratchShelf {
 
   void shrink_while_over_bound() {
     const std::unique_lock lock(busy_, std::try_to_lock);
-    while (lock && count_ > 0 && kept_bytes > kMostKeptBytes) ::operator delete(remove(0));
+    while (lock && count_ > 0 && kept_bytes > kMostKeptBytes) std::free(remove(0));
   }
 
  private:
@@ -108,17 +102,16 @@ void enforce_bound(const ScratchShelf& in_use) {
 
 }  // namespace
 
-ScratchBlock take_scratch(std::size_t bytes) {
-  if (bytes < kSmallestKept || bytes > kLargestKept) return {::operator new(bytes), {}};
+ScratchBlock take_from_shelf(std::size_t bytes) {
   bytes = standard_size(bytes);
   ScratchShelf& shelf = own_shelf();
   void* block = shelf.take(bytes);
-  return {block != nullptr ? block : ::operator new(bytes), {&shelf, bytes}};
+  return {block != nullptr ? block : malloc_or_throw(bytes), {&shelf, bytes}};
 }
 
-void ReturnScratch::operator()(void* block) const noexcept {
-  if (home == nullptr || !home->keep(block, bytes)) return ::operator delete(block);
-  enforce_bound(*home);
+void return_to_shelf(ScratchShelf& shelf, void* block, std::size_t bytes) noexcept {
+  if (!shelf.keep(block, bytes)) return std::free(block);
+  enforce_bound(shelf);
 }
 
 }  // namespace eigencoder

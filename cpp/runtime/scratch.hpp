@@ -5,7 +5,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 #include <memory>
+#include <new>
 #include <type_traits>
 
 #include "runtime/index.hpp"
@@ -14,16 +16,39 @@ namespace eigencoder {
 
 struct ScratchShelf;
 
+void return_to_shelf(ScratchShelf& shelf, void* block, std::size_t bytes) noexcept;
+
 struct ReturnScratch {
   ScratchShelf* home = nullptr;  // none for a block that is not kept
   std::size_t bytes = 0;
 
-  void operator()(void* block) const noexcept;
+  void operator()(void* block) const noexcept {
+    if (home == nullptr) return std::free(block);
+    return_to_shelf(*home, block, bytes);
+  }
 };
 
 using ScratchBlock = std::unique_ptr<void, ReturnScratch>;
 
-ScratchBlock take_scratch(std::size_t bytes);
+ScratchBlock take_from_shelf(std::size_t bytes);
+
+inline void* malloc_or_throw(std::size_t bytes) {
+  void* block = std::malloc(bytes);
+  if (block == nullptr) throw std::bad_alloc();
+  return block;
+}
+
+// Inline, because a call for one row takes several tiny blocks.
+inline ScratchBlock take_scratch(std::size_t bytes) {
+  constexpr std::size_t kSmallestKept = 4UL << 10U;
+#ifdef __SANITIZE_ADDRESS__
+  constexpr std::size_t kLargestKept = 0;  // the sanitizer must see each block's size and lifetime
+#else
+  constexpr std::size_t kLargestKept = 16UL << 20U;
+#endif
+  if (bytes < kSmallestKept || bytes > kLargestKept) return {malloc_or_throw(bytes), {}};
+  return take_from_shelf(bytes);
+}
 
 // An array that starts on a cache line and may hold anything. Any thread may destroy it.
 template <class T>
