@@ -1,5 +1,6 @@
 """What is particular to device arrays. The other tests cover backend="cupy" on host arrays."""
 
+import copy
 import sys
 
 import numpy as np
@@ -23,16 +24,30 @@ def test_device_arrays_in_give_device_arrays_out(cupy, cls, shape):
     if hasattr(model, "score"):
         assert_allclose(model.score(cupy.asarray(X), cupy.asarray(y)), model.score(X, y), 1e-3)
     if hasattr(model, "partial_fit") and shape[1] == 7:
-        codes = model.partial_fit(cupy.asarray(X), cupy.asarray(y)).transform(X)
-        assert np.isfinite(codes).all()
+        from_host = copy.deepcopy(model).set_params(backend="cupy").partial_fit(X[:50], y[:50])
+        model.partial_fit(cupy.asarray(X[:50]), cupy.asarray(y[:50]))
+        assert_same_outputs(outputs(model, X), outputs(from_host, X), 1e-4)
+        assert not np.allclose(model.transform(X), results["transform"].get(), atol=1e-4)
 
 
 def test_fit_arguments_on_the_device(cupy):
-    X, y = map(cupy.asarray, table())
+    X, y = table()
+    arguments = X[:40], y[:40], 1.0 + np.arange(40) % 3
     model = small(ec.DeepClassifier, early_stopping=True)
-    assert model.fit(X[:40], y[:40], cupy.ones(40), X_unlabeled=X).n_iter_ == 6
-    holed = cupy.where(X > 75, np.nan, X)
-    assert cupy.isfinite(small(ec.Autoencoder, missing="ignore").fit(holed).impute(holed)).all()
+    model.fit(*map(cupy.asarray, arguments), X_unlabeled=cupy.asarray(X))
+    assert model.n_iter_ == 6
+    from_host = small(ec.DeepClassifier, early_stopping=True, backend="cupy")
+    from_host.fit(*arguments, X_unlabeled=X)
+    assert_allclose(model.predict_proba(X), from_host.predict_proba(X), atol=1e-4)
+
+
+def test_gaps_are_filled_on_the_device(cupy):
+    X = table()[0]
+    holed = np.where(X > 75, np.nan, X)
+    model = small(ec.Autoencoder, missing="ignore").fit(cupy.asarray(holed))
+    from_host = small(ec.Autoencoder, missing="ignore", backend="cupy").fit(holed)
+    expected = np.where(X > 75, from_host.reconstruct(holed), X)
+    assert_allclose(model.impute(cupy.asarray(holed)).get(), expected, 1e-4, equal_nan=False)
 
 
 def test_eigh_on_the_device(cupy):

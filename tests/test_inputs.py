@@ -8,6 +8,7 @@ import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import decomposition
 
 import eigencoder as ec
 from support import ESTIMATORS, NETWORKS, assert_same_outputs, outputs, small, table
@@ -151,12 +152,55 @@ def test_an_offset_changes_nothing(cls, backend):
     assert_allclose(getattr(shifted, method)(moved), getattr(plain, method)(X), 1e-2, 1e-3)
 
 
-@pytest.mark.parametrize("cls", ESTIMATORS)
-def test_constant_columns_and_equal_rows_stay_finite(cls):
+def finite_outputs(model, X):
+    results = outputs(model, X)
+    assert all(np.isfinite(values).all() for values in results.values())
+    return results
+
+
+@pytest.mark.parametrize("cls", [*NETWORKS, ec.AnomalyDetector])
+def test_the_value_of_a_constant_column_changes_nothing(cls):
     X, y = table()
+    X[:, 2] = 0
+    constant = 0.1 * np.eye(7)[2]  # its mean and spread round, which those of zero do not
+    actual = finite_outputs(small(cls).fit(X + constant, y), X + constant)
+    expected = outputs(small(cls).fit(X, y), X)
+    if "reconstruct" in expected:
+        expected["reconstruct"] += constant
+    assert_same_outputs(actual, expected, 1e-5)
+
+
+def test_linear_models_of_a_constant_column():
+    X = table()[0]
     X[:, 2] = 0.1
-    for data in (X, np.full_like(X, 0.1)):
-        assert all(np.isfinite(v).all() for v in outputs(small(cls).fit(data, y), data).values())
+    actual = finite_outputs(ec.PCA(3).fit(X), X)
+    theirs = decomposition.PCA(3, svd_solver="full").fit(X)
+    assert_allclose(actual["transform"], theirs.transform(X), atol=1e-9)
+    assert_allclose(actual["reconstruct"], theirs.inverse_transform(theirs.transform(X)))
+    assert_allclose(actual["score_samples"], theirs.score_samples(X))
+    actual = finite_outputs(ec.LinearAutoencoder(3).fit(X), X)
+    axes = np.linalg.svd(X, full_matrices=False)[2][:3]
+    assert_allclose(actual["reconstruct"], X @ axes.T @ axes)
+
+
+@pytest.mark.parametrize("cls", ESTIMATORS)
+def test_equal_rows_get_the_only_sensible_answer(cls):
+    X, y = np.full((120, 7), 0.1), table()[1]
+    results = finite_outputs(small(cls).fit(X, y), X)
+    for values in results.values():
+        assert_allclose(values, np.broadcast_to(values[0], values.shape), atol=1e-12)
+    if cls is ec.AnomalyDetector:
+        assert_array_equal([results["predict"], results["p_values"]], 1)
+        assert_allclose(results["score_samples"], 0, atol=1e-3)
+    elif cls is ec.DeepClassifier:
+        model = small(cls, epochs=40, learning_rate=0.03).fit(X, y)
+        assert_allclose(model.predict_proba(X)[0], np.bincount(y) / len(y), atol=0.02)
+    elif cls is ec.DeepRegressor:
+        model = small(cls, epochs=40, learning_rate=0.03).fit(X, y)
+        assert_allclose(model.predict(X), y.mean(), atol=0.02)
+    else:
+        assert_allclose(results["reconstruct"], X, 1e-6)
+        assert_allclose(results["reconstruction_error"], 0, atol=1e-12)
 
 
 @pytest.mark.parametrize("size", [1e20, 1e-20])
@@ -212,8 +256,10 @@ def test_labels_keep_their_type(labels):
     X, y = table()
     y = np.asarray(labels)[y]
     model = small(ec.DeepClassifier).fit(X, pd.Series(y))
-    assert_array_equal(model.classes_, np.unique(y))
-    assert set(model.predict(X).tolist()) <= set(y.tolist())
+    classes, codes = np.unique(y, return_inverse=True)
+    assert_array_equal(model.classes_, classes)
+    expected = classes[small(ec.DeepClassifier).fit(X, codes).predict(X)]
+    assert repr(model.predict(X).tolist()) == repr(expected.tolist())
 
 
 @pytest.mark.parametrize("container", [scipy.sparse.csr_array, scipy.sparse.csr_matrix])

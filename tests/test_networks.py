@@ -156,9 +156,13 @@ def test_self_training_keeps_unequal_classes_unequal(rng):
 
 
 def test_regressor_takes_nan_as_the_unlabelled_mark():
-    X, y = table()
-    model = small(ec.DeepRegressor, unlabeled_label=np.nan)
-    assert np.isfinite(model.fit(X, np.where(np.arange(len(y)) % 2, y, np.nan)).predict(X)).all()
+    X, known = table()[0], np.arange(120) % 2 == 1
+    y = 1000 + X[:, 0] - X[:, 1]
+    model = ec.DeepRegressor((32,), unlabeled_label=np.nan, random_state=0)
+    predicted = model.fit(X, np.where(known, y, np.nan)).predict(X)
+    assert np.sqrt(np.mean((predicted - y)[~known] ** 2)) < 0.1 * y.std()
+    model.set_params(unlabeled_label=-1).fit(X, np.where(known, y, -1))
+    assert_array_equal(model.predict(X), predicted)
 
 
 def test_fit_arguments_that_missed_the_pipelines_scaler_are_refused():
@@ -199,6 +203,15 @@ def test_early_stopping_keeps_the_best_weights(backend, rng):
             len(small(cls, early_stopping=True, backend=backend).fit(*table()).validation_curve_)
             == 3
         )
+
+
+@pytest.mark.parametrize("cls", NETWORKS)
+def test_held_out_rows_have_about_the_loss_of_the_others(cls, backend):
+    X, y = table(2000)
+    # Weights that barely move have the same expected loss on any rows, noise included.
+    model = small(cls, early_stopping=True, validation_fraction=0.5, backend=backend)
+    model.set_params(learning_rate=1e-9, dropout=0, weight_decay=0).fit(X, y)
+    assert_allclose(model.validation_curve_, model.loss_curve_, rtol=0.2)
 
 
 @pytest.mark.parametrize("cls", NETWORKS)
@@ -259,7 +272,11 @@ def test_partial_fit_needs_all_classes():
     X, y = table()
     with pytest.raises(ValueError, match="classes"):
         ec.DeepClassifier().partial_fit(X, y)
-    model = ec.DeepClassifier().partial_fit(X, y, classes=[0, 1, 2]).partial_fit(X[:1], y[:1])
+    model = ec.DeepClassifier(random_state=0).partial_fit(X[y < 2], y[y < 2], classes=[0, 1, 2])
+    assert_array_equal(model.partial_fit(X[:1], y[:1]).classes_, [0, 1, 2])
+    for _ in range(30):
+        model.partial_fit(X, y)
+    assert model.score(X[y == 2], y[y == 2]) > 0.7  # the class that the first batch lacked
     with pytest.raises(ValueError, match="label"):
         model.partial_fit(X[:1], [7])
 

@@ -273,7 +273,15 @@ def test_whitening_does_not_amplify_rounding(backend, rng, dtype, offset):
     model = ec.PCA(whiten=True, backend=backend).fit(X)
     assert_allclose(model.transform(X).std(axis=0, ddof=1), [1, 1, 0, 0], rtol=1e-4)
     assert_allclose(model.components_ @ model.components_.T, np.eye(4), atol=1e-6)
-    assert np.isfinite(model.score_samples(X)).all()
+    scores = model.score_samples(X)
+    assert np.isfinite(scores).all()
+    assert model.score_samples(X + dtype([0, 0, 0.01, 0])).max() < scores.min() - 1000
+
+    # Rounding in a + b shows in those densities. A constant only adds the same to each.
+    X, plane = X[:, [0, 1, 3]], X[:, :2].astype(float)
+    expected = scipy.stats.multivariate_normal(plane.mean(axis=0), np.cov(plane.T)).logpdf(plane)
+    scores = model.fit(X).score_samples(X)
+    assert_allclose(scores - scores.mean(), expected - expected.mean(), atol=1e-4)
 
 
 @pytest.mark.parametrize("shape", [(50, 3), (3, 50)])

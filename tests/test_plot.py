@@ -3,6 +3,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn import decomposition
 
 import eigencoder as ec
 from eigencoder import plot
@@ -32,7 +33,9 @@ def test_image_grids(ax, digits):
     canvas = plot.reconstructions(model, X, X + 1, count=2, ax=ax).images[0].get_array()
     assert_allclose(canvas[:8, 9:], X[1].reshape(8, 8))
     assert_allclose(canvas[18:, :8], model.denoise(X[:1] + 1).reshape(8, 8))
-    assert plot.filters(model).images[0].get_array().shape == (26, 35)
+    canvas, weights = plot.filters(model).images[0].get_array(), model.coefs_[0][:, 6]
+    assert canvas.shape == (26, 35)
+    assert_allclose(canvas[9:17, 18:26].ravel(), weights / np.abs(weights).max(), 1e-6)
     with pytest.raises(ValueError, match="image_shape"):
         plot.filters(ec.PCA().fit(table()[0]))
 
@@ -43,7 +46,8 @@ def test_maps_keep_labels_as_text(ax):
     model = ec.PCA(3).fit(frame)
     plot.biplot(model, frame, np.array(["_hidden", "$1", "$2"])[y], ax=ax)
     assert [text.get_text() for text in ax.get_legend().texts] == [r"\$1", r"\$2", "_hidden"]
-    assert len(plot.code_map(model, frame).collections[0].get_offsets()) == len(X)
+    points = plot.code_map(model, frame).collections[0].get_offsets()
+    assert_allclose(points, decomposition.PCA(2, svd_solver="full").fit_transform(X), atol=1e-8)
     assert_allclose(
         [bar.get_height() for bar in plot.scree(model).patches],
         100 * model.explained_variance_ratio_,
