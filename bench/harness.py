@@ -15,7 +15,6 @@ import numpy as np
 
 import eigencoder
 from eigencoder._native import core
-from eigencoder._native.machine import default_threads
 
 OURS = "eigencoder"
 # Long enough for the threads of OpenBLAS, OpenMP and XLA to stop spinning.
@@ -45,6 +44,9 @@ def installed(module: str) -> bool:
 
 
 def peak_flops() -> float:
+    # Not at the top, so that against_release.py can load this file beside any release.
+    from eigencoder._native.machine import default_threads
+
     return max(core.peak_flops(default_threads()) for _ in range(5))
 
 

@@ -1,8 +1,11 @@
 """Model files and pickles."""
 
+import functools
 import json
+import operator
 import os
 import pickle
+import re
 import socket
 from pathlib import Path
 
@@ -13,7 +16,7 @@ import safetensors
 import safetensors.numpy
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 
@@ -21,7 +24,6 @@ import eigencoder as ec
 from support import ESTIMATORS, NETWORKS, assert_same_outputs, outputs, small, table
 
 FIXTURES = Path(__file__).parent / "fixtures"
-VERSION_1 = FIXTURES / "version-1"
 
 
 def reloaded(model, folder):
@@ -129,9 +131,72 @@ def test_saving_through_a_link_keeps_the_link(tmp_path):
     assert (tmp_path / "link").is_symlink()
 
 
-def rewritten(folder, change):
-    with safetensors.safe_open(VERSION_1 / "Autoencoder.safetensors", "numpy") as file:
-        metadata, tensors = file.metadata(), {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+def contents(path):
+    with safetensors.safe_open(path, "numpy") as file:
+        return file.metadata(), {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+
+
+@pytest.mark.parametrize("cls", ESTIMATORS)
+def test_no_attribute_name_is_in_a_file(cls, tmp_path):
+    model = small(cls).fit(*table())
+    model._cache_ = np.ones(3)
+    model.save(tmp_path / "model")
+    metadata, tensors = contents(tmp_path / "model")
+    words = set(re.findall(r"\w+", " ".join([metadata["model"], *tensors])))
+    assert [word for word in words if word[0] == "_" or word[-1] == "_"] == []
+
+
+@pytest.mark.parametrize("cls", ESTIMATORS)
+def test_attributes_of_the_users_own_are_kept(cls, tmp_path):
+    model = small(cls).fit(*table())
+    model.trained_on_ = {"rows": (1, "2")}
+    assert reloaded(model, tmp_path).trained_on_ == model.trained_on_
+
+
+def test_a_model_that_edits_have_broken_replaces_no_file(tmp_path):
+    X = table()[0]
+    model = small(ec.Autoencoder).fit(X)
+    model.save(tmp_path / "model")
+    expected, model.coefs_[1] = model.reconstruct(X), model.coefs_[1][:-1]
+    with pytest.raises(ValueError, match=r"Cannot save.*coefs_"):
+        model.save(tmp_path / "model")
+    assert_array_equal(ec.load(tmp_path / "model").reconstruct(X), expected)
+
+
+def test_pruned_models_are_saved_as_they_are(tmp_path):
+    X = table()[0]
+    network, linear = small(ec.Autoencoder).fit(X), ec.PCA(3).fit(X)
+    network.coefs_[:2] = network.coefs_[0][:, :5], network.coefs_[1][:5]
+    network.intercepts_[0] = network.intercepts_[0][:5]
+    linear.components_ = linear.components_[:2]
+    for model in (network, linear):
+        assert_allclose(reloaded(model, tmp_path).reconstruct(X), model.reconstruct(X), 1e-6)
+
+
+def places_in(node, path=()):
+    yield path
+    if isinstance(node, dict | list):
+        for key in node if isinstance(node, dict) else range(min(len(node), 3)):
+            yield from places_in(node[key], (*path, key))
+
+
+@pytest.mark.parametrize("cls", ESTIMATORS)
+def test_any_wrong_entry_is_refused_as_damage(cls, tmp_path):
+    for version in (1, 3):
+        metadata, tensors = contents(
+            FIXTURES / f"version-{version}" / f"{cls.__name__}.safetensors"
+        )
+        for *path, last in list(places_in(json.loads(metadata["model"])))[1::3]:
+            model = json.loads(metadata["model"])
+            functools.reduce(operator.getitem, path, model)[last] = [{}] if len(path) % 2 else "?"
+            changed = metadata | {"model": json.dumps(model)}
+            safetensors.numpy.save_file(tensors, tmp_path / "changed", changed)
+            with pytest.raises(ValueError, match="is damaged"):
+                ec.load(tmp_path / "changed")
+
+
+def rewritten(folder, change, version=1):
+    metadata, tensors = contents(FIXTURES / f"version-{version}" / "Autoencoder.safetensors")
     change(metadata, tensors)
     safetensors.numpy.save_file(tensors, folder / "changed", metadata)
     return folder / "changed"
@@ -164,10 +229,36 @@ def test_bad_files_say_what_is_wrong(tmp_path, change, message):
         ec.load(rewritten(tmp_path, change))
 
 
+def in_graph(old, new):
+    return lambda metadata, _: metadata.update(model=metadata["model"].replace(old, new, 1))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda m, t: t.update({"model.graph.bias.0": np.zeros(2)}), r"bias.0 has shape \(2,\)"),
+        (lambda m, t: t.pop("model.graph.weights.0"), "weights.0"),
+        (lambda m, t: t["model.graph.weights.0"].fill(1), "checksum"),
+        (in_graph('"op": "dense"', '"op": "eval"'), "eval"),
+        (in_graph('"inputs": ["x"]', '"inputs": ["layer.2"]'), "earlier nodes"),
+        (in_graph('"transposed": false', '"transposed": true'), "shape"),
+        (in_graph('"estimator": "Autoencoder"', '"estimator": "Popen"'), "Popen"),
+    ],
+)
+def test_a_bad_graph_says_what_is_wrong(tmp_path, change, message):
+    with pytest.raises(ValueError, match=f"damaged.*{message}"):
+        ec.load(rewritten(tmp_path, change, version=3))
+
+
 @settings(max_examples=300)
-@given(st.sampled_from(ESTIMATORS), st.floats(0, 1, exclude_max=True), st.integers(0, 255))
-def test_a_damaged_file_is_refused_or_unharmed(tmp_path_factory, cls, position, flip):
-    original = VERSION_1 / f"{cls.__name__}.safetensors"
+@given(
+    st.sampled_from(ESTIMATORS),
+    st.sampled_from([1, 3]),
+    st.floats(0, 1, exclude_max=True),
+    st.integers(0, 255),
+)
+def test_a_damaged_file_is_refused_or_unharmed(tmp_path_factory, cls, version, position, flip):
+    original = FIXTURES / f"version-{version}" / f"{cls.__name__}.safetensors"
     content = bytearray(original.read_bytes())
     place = int(position * len(content))
     content[place] ^= flip

@@ -223,3 +223,16 @@ def test_a_frozen_tensor_stops_the_gradient(backend):
     weights, bias = own.gradients(examples)[1]
     assert_allclose(weights, 2 * H.T @ (Z - H) / ROWS)
     assert_allclose(bias, 2 * (Z - H).mean(axis=0))
+
+
+@each_gradient
+@pytest.mark.parametrize(("batch", "trim"), [(9, 0.0), (37, 0.25), (300, 0.0)])
+def test_bfloat16_steps_follow_float32(case, batch, trim):
+    network, order = network_of(case, trained=True), np.arange(2 * batch + 1) * 5 % ROWS
+    moves = []
+    for narrow in (False, True):
+        options = {"trim_fraction": trim, "optimizer": "sgd", "bfloat16": narrow}
+        own = trainer("cpp", network, case, True, batch, **options)
+        own.train(examples_of(case), order, np.full(3, 1e-3), 0)
+        moves.append(np.concatenate([array.ravel() for array in own.state().velocity]))
+    assert np.linalg.norm(moves[1] - moves[0]) < 0.05 * np.linalg.norm(moves[0])

@@ -1,7 +1,7 @@
 """Files that released versions wrote, against the answers that those versions gave.
 
 Never regenerate these files or their records: they stand for those that users hold. Beside each
-file lies a record that release 0.2.0 made, with these keys:
+file lies a record, which release 0.2.0 made for versions 1 and 2, with these keys:
 
 rows, columns, dtype   the input, which is a DataFrame if it has columns
 parameters             as ``described`` gives them
@@ -73,7 +73,7 @@ def model(request, path, tmp_path):
     return ec.load(tmp_path / "model")
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_every_estimator_has_a_file(version):
     paths = [path for path in FILES if path.parent.name == f"version-{version}"]
     assert {type(ec.load(path)) for path in paths} == set(ESTIMATORS)

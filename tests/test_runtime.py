@@ -23,8 +23,8 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("isa", SUPPORTED[: SUPPORTED.index(INSTRUCTION_SET)])
 def test_lower_instruction_sets(isa):
     """The rest of the suite runs on the highest one."""
-    names = "test_ops test_gradients test_pca test_eigh test_files test_inputs".split()
-    files = [str(Path(__file__).with_name(f"{name}.py")) for name in names]
+    names = "ops tile gradients pca eigh released_files inputs".split()
+    files = [str(Path(__file__).with_name(f"test_{name}.py")) for name in names]
     printed = run_python(
         f"""
         import sys, pytest, eigencoder
@@ -224,6 +224,10 @@ def run(graph, threads, *arguments):
     core.compile(graph, threads).run(*arguments)
 
 
+def run_array(graph, *arguments):
+    core.compile(graph, 2).runner()(*arguments)
+
+
 def measure(graph, *arguments):
     core.compile(graph, 2).measure(*arguments)
 
@@ -238,6 +242,7 @@ SET_UP = TENSORS, [0, 1, 2], [0], EXAMPLES, SETTINGS
 VALID_CALLS = [
     (run, (GRAPH, 2, TENSORS, [MATRIX, CSR], SCALING, SCALING, True, True)),
     (run, (SCORES, 2, TENSORS, [CSR], SCALING, SCALING, False, True)),
+    (run_array, (GRAPH, TENSORS, MATRIX, SCALING, SCALING, None)),
     (core.is_canonical, (CSR,)),
     (measure, (LOSSES, TENSORS, EXAMPLES, False, 7)),
     (train, (LOSSES, SET_UP, EXAMPLES, np.arange(4), np.ones(2), 0, 2)),

@@ -48,6 +48,18 @@ std::optional<SparseView> checked_sparse_view(py::handle csr) {
   return outside == 0 && falls == 0 ? std::optional(view) : std::nullopt;
 }
 
+// py::array's constructor would allocate the shape and the strides, which shows in a call on one
+// row.
+py::array new_matrix(Index rows, Index cols, Dtype dtype) {
+  const auto& numpy = py::detail::npy_api::get();
+  py::dtype type = dtype == Dtype::f32 ? py::dtype::of<float>() : py::dtype::of<double>();
+  const std::array<Py_intptr_t, 2> shape{rows, cols};
+  PyObject* array = numpy.PyArray_NewFromDescr_(numpy.PyArray_Type_, type.release().ptr(), 2,
+                                                shape.data(), nullptr, nullptr, 0, nullptr);
+  if (array == nullptr) throw py::error_already_set();
+  return py::reinterpret_steal<py::array>(array);
+}
+
 }  // namespace
 
 DenseView dense_view(py::handle object) {
@@ -116,7 +128,6 @@ Table table_view(py::handle parts, py::handle scaling) {
 }
 
 Result::Result(Index rows, Index cols, Dtype dtype)
-    : array(dtype == Dtype::f32 ? py::dtype::of<float>() : py::dtype::of<double>(), {rows, cols}),
-      output{array.mutable_data(), dtype, rows, cols} {}
+    : array(new_matrix(rows, cols, dtype)), output{array.mutable_data(), dtype, rows, cols} {}
 
 }  // namespace eigencoder::bindings

@@ -230,6 +230,17 @@ struct BoundGraph {
     return infer(graph, tensors, examples, single, 0, undo, single_output, threads);
   }
 
+  // For one array, whose type the result follows. A function is quicker to call than a method.
+  [[nodiscard]] py::cpp_function runner() const {
+    return {[*this](py::handle tensors, py::handle array, py::handle scaling, py::handle undo,
+                    py::handle single) {
+      const Examples examples{table_view(array, scaling), {}};
+      const bool narrow = std::get<DenseView>(examples.inputs.parts[0]).dtype == Dtype::f32;
+      return infer(graph, tensors, examples, single.is_none() ? narrow : single.cast<bool>(), 0,
+                   undo, narrow, threads);
+    }};
+  }
+
   [[nodiscard]] py::object measure(py::handle tensors, py::handle examples, bool single,
                                    std::uint64_t seed) const {
     return infer(graph, tensors, examples_of(examples), single, seed, py::none(), false, threads);
@@ -263,6 +274,7 @@ void bind_network(py::module_& module) {
       .def("mean_square", &BoundTrainer::read<Slot::mean_square>)
       .def("set_moments", &BoundTrainer::set_moments);
   handle_class<BoundGraph>(module, "Program")
+      .def("runner", &BoundGraph::runner)
       .def("run", &BoundGraph::run)
       .def("measure", &BoundGraph::measure)
       .def("trainer", &BoundGraph::trainer);

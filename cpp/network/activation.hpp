@@ -60,11 +60,12 @@ template <class T>
 void activate_block(PanelMatrix<T>& z, Range rows, Range cols, const T* bias, Activation kind) {
   if (bias == nullptr && kind == Activation::identity) return;
   with_activation(kind, [&]<Activation Kind> {
+    const Index height = rows.size();  // a copy, which no store can alias
     for (Index col = cols.begin; col < cols.end; col += kLanes<T>) {
       const Index count = std::min(kLanes<T>, cols.end - col);
       const Vec<T> offset = bias != nullptr ? load_first(bias + col - cols.begin, count) : T{0};
       T* entry = z.at(rows.begin, col);
-      for (Index row = 0; row < rows.size(); ++row, entry += kPanelWidth<T>) {
+      for (Index row = 0; row < height; ++row, entry += kPanelWidth<T>) {
         activate<Kind>(Vec<T>::load(entry) + offset).store(entry);
       }
     }

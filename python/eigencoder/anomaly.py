@@ -23,7 +23,7 @@ from ._graph.graph import Export, Network, Output
 from ._models.export import in_user_units
 from ._models.fitted import FittedDetector, Grouping
 from ._models.groups import find_groups, nearest
-from ._models.recipe import Choices
+from ._models.recipe import for_detector
 from ._models.scoring import ERRORS, SCORE, VERDICT, VERDICTS, for_scoring, scoring_network
 from ._native.machine import require_memory
 from ._parameters import AUTO, NONE, RANDOM_STATE, Rule, draw_seed, number, one_of, parameter
@@ -42,7 +42,6 @@ _MOST_HELD_OUT = 20_000
 # The default model trains briefly: given longer, it starts to learn the outliers too.
 _STEPS = 300
 _BATCH = 64
-_TRIM_FRACTION = 0.25
 _WEIGHING_ROWS = 2000
 _USUAL_ERROR_FLOOR = 0.1  # of the columns' mean, so that no column's weight grows without bound
 _TIE = 1e-6  # equal rows' scores are this close, relative to their size
@@ -160,22 +159,16 @@ class AnomalyDetector(OutlierMixin, Estimator):
         rows, cols = X.shape
         if rows < 3:
             raise ValueError(f"AnomalyDetector needs at least 3 rows; got n_samples={rows}.")
-        seed, choose = draw_seed(self.random_state), Choices(self, on_device(X))
+        seed = draw_seed(self.random_state)
         sample = np.random.default_rng([seed, 1]).choice(rows, min(rows, sample_size(cols)), False)
         table = Readings(stats, take_rows(X, np.sort(sample)), rows, partial(self._column_stats, X))
         survey = Survey.of(table, self.scale)
-        scale = choose.scale(survey)
+        recipe, scale, trim = for_detector(self, self.estimator, survey, on_device(X))
         shift, factor, limits = choose_space(survey, scale).scaling
         ones = np.ones(cols)
         scaling = Affine(
             0 * ones if shift is None else shift, ones if factor is None else factor, limits
         )
-        own = (
-            _TRIM_FRACTION
-            if self.estimator is None
-            else getattr(self.estimator, "trim_fraction", 0)
-        )
-        trim = float(choose("trim_fraction", float(own)))
 
         rng = np.random.default_rng(seed)
         needed = np.ceil(1 / self.false_alarm_rate)
@@ -200,9 +193,7 @@ class AnomalyDetector(OutlierMixin, Estimator):
         errors = self._raw_errors(scaled_values(Table([calibration], scaling)), grouping, models)
         blank = (2 * float(np.nansum(errors, axis=1).max()) + 1) / cols
         gap_costs = np.stack([_column_means(errors), blank * ones])
-        self.__eigencoder_adopt__(
-            FittedDetector(grouping, models, gap_costs, ones[:0], 0, choose.made)
-        )
+        self.__eigencoder_adopt__(FittedDetector(grouping, models, gap_costs, ones[:0], 0, recipe))
         self._calibrate(calibration, warn=self.contamination is None)
         if self.contamination is not None:
             self.offset_ = _threshold_between(self._host_scores(X), self.contamination)

@@ -12,7 +12,7 @@ from ._backends.spec import UNSCALED
 from ._data.inputs import as_weights, result_type
 from ._estimators.base import row_wise, transaction
 from ._estimators.network import NetworkEstimator
-from ._graph.graph import Export, Output
+from ._graph.graph import Export, Network, Output
 from ._models import autoencoder
 from ._models.dense import Objective, layer_name
 from ._models.export import RESULT
@@ -121,8 +121,8 @@ class Autoencoder(AutoencoderParameters, NetworkEstimator):
         self._require_fitted()
         codes = self._codes_input(X, self._n_features_out)
         fitted = self._fitted_
-        decoder = fitted.stack.layers[fitted.depth :]
-        return self._run(decoder, codes, UNSCALED, False, fitted.space.scaling.inverse())
+        tensors, undo = [*self.coefs_, *self.intercepts_], fitted.space.scaling.inverse()
+        return self._forward(self._graphs_.decoder, tensors, codes, UNSCALED, undo, fitted.single)
 
     @row_wise
     def reconstruct(self, X: Any) -> Matrix:
@@ -133,7 +133,8 @@ class Autoencoder(AutoencoderParameters, NetworkEstimator):
     def reconstruction_error(self, X: Any) -> Matrix:
         """Each row's sum of squared differences from its reconstruction, in the data's units."""
         X, scaling, gaps = self._input(X), self._fitted_.space.scaling, self._accepts_gaps()
-        network, units = self._stack().network(gaps), scaling.inverse().factor
+        network = Network(self._graphs_.whole[gaps], [*self.coefs_, *self.intercepts_])
+        units = scaling.inverse().factor
         return self._squared_errors(network, X, scaling, self._fitted_.single, gaps, units)
 
     @row_wise

@@ -1,9 +1,10 @@
 """Principal component analysis and the linear autoencoder."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, cast
 
 import numpy as np
+from numpy import ndarray  # np.ndarray is slow to look up, beside the time of one row
 
 from ._backends import beside, namespace_of
 from ._backends.spec import UNSCALED, Affine
@@ -11,7 +12,7 @@ from ._data.inputs import FLOAT32
 from ._estimators.attributes import per_column
 from ._estimators.base import row_wise
 from ._estimators.subspace import Subspace, as_layer
-from ._linear.projection import DECODER
+from ._linear.projection import DECODER, ENCODER
 from ._models.fitted import Decomposition, FittedSubspace
 from ._parameters import AUTO, FLAG, RANDOM_STATE, integer, number, one_of, parameter
 from ._types import Array, Matrix
@@ -19,14 +20,8 @@ from ._types import Array, Matrix
 __all__ = ["PCA", "LinearAutoencoder"]
 
 
-class _Rounded(NamedTuple):
-    mean: bytes | None
-    scale: bytes | None
-    variances: bytes | None
-
-
 def _has_bytes(public: Any, fitted: bytes | None) -> bool:
-    return type(public) is np.ndarray and public.tobytes() == fitted
+    return type(public) is ndarray and public.tobytes() == fitted
 
 
 def _variances_of(fitted: Decomposition) -> Array:
@@ -97,6 +92,18 @@ class PCA(Subspace):
         "n_samples_",
     )
 
+    _private_solved_names: ClassVar[tuple[str, ...]] = (
+        "_decomposition_",
+        "_rounded_",
+        "_checked_axes_",
+    )
+    # The fit's scaling, and the bytes that it gave mean_, scale_ and explained_variance_.
+    _rounded_ = cast(
+        tuple[Affine, bytes | None, bytes | None, bytes | None], (UNSCALED, None, None, None)
+    )
+
+    _checked_axes_ = cast(Any, None)  # components_, unless that has been assigned since
+
     def __eigencoder_state__(self) -> FittedSubspace:
         fitted, cols = super().__eigencoder_state__(), self.n_features_in_
         for name, value in fitted.attributes.items():
@@ -114,7 +121,7 @@ class PCA(Subspace):
         self.explained_variance_ = variances.astype(dtype, copy=False)
         self.explained_variance_ratio_ = (squares / (total or 1)).astype(dtype, copy=False)
         self.singular_values_ = np.sqrt(squares).astype(dtype, copy=False)
-        self.mean_ = np.asarray(shift, dtype)
+        self.mean_ = np.array(shift, dtype)
         self.scale_ = None if factor is None else (1 / factor).astype(dtype)
         discarded = self.n_features_in_ - self.n_components_
         self.noise_variance_ = remainder / freedom / discarded if discarded else 0.0
@@ -142,29 +149,37 @@ class PCA(Subspace):
     def _keep(self, fitted: Decomposition) -> None:
         dtype, (shift, factor, _) = np.float32 if self._single_ else np.float64, fitted.scaling
         twins = shift, None if factor is None else 1 / factor, _variances_of(fitted)
-        self._rounded_ = _Rounded(
-            *(None if a is None else a.astype(dtype).tobytes() for a in twins)
-        )
+        mean, scale, variances = (None if a is None else a.astype(dtype).tobytes() for a in twins)
+        self._rounded_ = fitted.scaling, mean, scale, variances
+        self._checked_axes_ = self._axes() if self._n_features_out else None
         super()._keep(fitted)
 
     def _scaling(self) -> Affine:
-        mean, scale, fitted = self.mean_, getattr(self, "scale_", None), self._decomposition_
-        shift, factor, _ = scaling = fitted.scaling if fitted else UNSCALED
-        # In float64 the mean and its twin are one array.
-        if not (fitted and (mean is shift or _has_bytes(mean, self._rounded_.mean))):
-            shift = per_column("mean_", 0 if mean is None else mean, self.n_features_in_)
-        elif scale is factor is None:
+        mean, scale = self.mean_, getattr(self, "scale_", None)
+        scaling, fitted_mean, fitted_scale, _ = self._rounded_
+        # Without a call, which would show in the time of one row.
+        if (
+            scale is fitted_scale is None
+            and type(mean) is ndarray
+            and mean.tobytes() == fitted_mean
+        ):
             return scaling
+        shift, factor, _ = scaling
+        if not _has_bytes(mean, fitted_mean):
+            shift = per_column("mean_", 0 if mean is None else mean, self.n_features_in_)
         if scale is None:
             return Affine(shift)
-        if not (fitted and _has_bytes(scale, self._rounded_.scale)):
+        if not _has_bytes(scale, fitted_scale):
             factor = 1 / per_column("scale_", scale, self.n_features_in_)
         return Affine(shift, factor)
 
     def _unedited(self) -> Decomposition | None:
         """None if ``explained_variance_`` is not that of the decomposition."""
-        public, fitted = self.explained_variance_, self._decomposition_
-        return fitted if fitted and _has_bytes(public, self._rounded_.variances) else None
+        return (
+            self._decomposition_
+            if _has_bytes(self.explained_variance_, self._rounded_[3])
+            else None
+        )
 
     def _variances(self) -> Array:
         fitted = self._unedited()
@@ -183,9 +198,12 @@ class PCA(Subspace):
         deviations = self._deviations()
         return 1 / np.where(deviations > 0, deviations, np.inf)
 
-    def _encoding_axes(self) -> Array:
-        factors = self._code_factors() if self.whiten else None
-        return self._axes() if factors is None else self._axes() * factors[:, None]
+    def _transform(self, X: Any) -> Matrix:
+        X, axes = self._input(X), self.components_
+        if axes is self._checked_axes_ and not self.whiten:
+            return self._forward(ENCODER, [axes], X, self._scaling())
+        factors = self._code_factors()
+        return self._codes(X, self._axes() if factors is None else self._axes() * factors[:, None])
 
     def _decoding_axes(self) -> Array:
         return self._axes() * self._deviations()[:, None] if self.whiten else self._axes()

@@ -10,6 +10,7 @@ from .cpp import CppBackend
 from .spec import Backend
 
 BACKENDS = ("auto", "cpp", "numpy", "cupy")
+CORE_NAMES = ("auto", "cpp")  # that run host data on the C++ core
 _DEFAULT = CppBackend(None)
 
 
@@ -39,7 +40,7 @@ def choose_backend(name: str, n_threads: int | None, X: Matrix) -> Backend:
                 "data to the host with X.get()."
             )
         name = "cupy"
-    if name in ("auto", "cpp"):
+    if name in CORE_NAMES:
         return _DEFAULT if n_threads is None else CppBackend(n_threads)
     from .array import ArrayBackend
     from .device import Gpu, Host

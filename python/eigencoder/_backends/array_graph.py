@@ -54,10 +54,11 @@ class ArrayProgram:
         self._graph = graph
 
     def run(
-        self, tensors: list[Array], X: Matrix, scaling: Affine, undo: Affine, single: bool
+        self, tensors: list[Array], X: Matrix, scaling: Affine, undo: Affine, single: bool | None
     ) -> Matrix | None:
         network = Network(self._graph, tensors)
         dtype = np.float32 if X.dtype == np.float32 else np.float64
+        single = dtype is np.float32 if single is None else single
         if scipy.sparse.issparse(X) and undo.shift is None and (layer := self._projection()):
             axes = network.named()[layer.weights].astype(np.float64)
             with self._device.arithmetic():

@@ -1,5 +1,6 @@
 """Trains a graph on NumPy or CuPy."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -42,9 +43,16 @@ def _adam(
     velocity -= g
     velocity *= momentum
     velocity += g
+    # The gradient is spent, so it holds what follows. New arrays would cost more than the sums.
+    g *= g
+    g *= 1 - _SQUARES_DECAY
     mean_square *= _SQUARES_DECAY
-    mean_square += (1 - _SQUARES_DECAY) * g * g
-    w -= rate * velocity / (xp.sqrt(mean_square) + epsilon)
+    mean_square += g
+    xp.sqrt(mean_square, out=g)
+    g += epsilon
+    xp.divide(velocity, g, out=g)
+    g *= rate
+    w -= g
 
 
 @remembered
@@ -71,14 +79,29 @@ class ArrayTrainer:
     ) -> None:
         self._device, self._settings, xp = device, settings, device.xp
         self._model = model = ResidentNetwork(device, network, examples, settings.single)
-        self._names = [model.graph.tensors[place] for place in model.graph.trained]
-        self._values = [model.tensors[name] for name in self._names]
+        self._shapes = {
+            model.graph.tensors[i]: network.tensors[i].shape for i in model.graph.trained
+        }
+
+        # One vector each, so that the optimizer is one kernel for all tensors.
+        def joined(arrays: list[Array]) -> Matrix:
+            return xp.asarray(np.concatenate([a.ravel() for a in arrays], dtype=model.dtype))
+
+        self._values = joined(network.trained())
+        self._gradient = xp.zeros_like(self._values)
         self._velocity, self._mean_square = (
-            [xp.zeros_like(value) for value in self._values]
-            if saved is None
-            else [xp.array(array, dtype=model.dtype) for array in saved]
+            xp.zeros_like(self._values) if saved is None else joined(saved)
             for saved in state or (None, None)
         )
+        self._gradients = self._split(self._gradient)
+        model.tensors |= self._split(self._values)
+
+    def _split(self, vector: Matrix) -> dict[str, Matrix]:
+        views, start = {}, 0
+        for name, shape in self._shapes.items():
+            views[name] = vector[start : start + math.prod(shape)].reshape(shape)
+            start += views[name].size
+        return views
 
     def _batches(
         self, examples: Examples, order: Array
@@ -99,11 +122,21 @@ class ArrayTrainer:
 
     def _step(self, tables: dict[str, Matrix | None], key: int, first_row: int = 0) -> Step:
         model = self._model
-        return Step(self._device.arrays, model.dtype, model.tensors, tables, key, first_row)
+        return Step(
+            self._device.arrays,
+            model.dtype,
+            model.tensors,
+            tables,
+            key,
+            first_row,
+            gradients=self._gradients,
+        )
 
     def _backpropagate(self, step: Step, weights: Matrix, rows: int) -> Matrix:
-        """Returns the summed loss, and leaves the gradient of that over ``rows`` in the step."""
-        graph, tape = self._model.graph, self._model.forward(step)
+        """Returns the summed loss, and leaves the gradient of that over ``rows`` in its vector."""
+        # A tape outlives its step. Freed all at once, its pages would go back to the system.
+        self._tape = tape = self._model.forward(step)
+        graph = self._model.graph
         first, *others = (tape[name][0] for name in graph.losses)
         losses, shares = sum(others, first), weights * step.dtype(1 / rows)
         if ignored := int(self._settings.trim_fraction * len(losses)):
@@ -118,27 +151,23 @@ class ArrayTrainer:
                     deltas[source] = deltas[source] + part if source in deltas else part
         return (losses * weights).sum(dtype=np.float64)
 
-    def _with_penalties(self, gradients: dict[str, Matrix]) -> list[Matrix]:
+    def _add_penalties(self) -> None:
         model, settings = self._model, self._settings
         strengths = settings.weight_decay, settings.weight_elimination
         for place in model.graph.penalised if any(strengths) else ():
             name, slope = model.graph.tensors[place], self._device.arrays.kernel(_penalty_gradient)
-            gradients[name] += slope(model.tensors[name], *map(model.dtype, strengths))
-        return [gradients[name] for name in self._names]
+            self._gradients[name] += slope(model.tensors[name], *map(model.dtype, strengths))
 
-    def _update(self, gradients: list[Matrix], rate: float, step: int) -> None:
+    def _update(self, rate: float, step: int) -> None:
         number, momentum = self._model.dtype, self._settings.momentum
-        state = [self._values, gradients, self._velocity]
-        formula: Any = _sgd
-        constants = [rate, momentum]
-        if self._settings.optimizer == "adam":
-            # Both bias corrections fold into the rate and epsilon.
-            correction = (1 - _SQUARES_DECAY**step) ** 0.5
-            constants = [rate * correction / (1 - momentum**step), momentum, _EPSILON * correction]
-            formula, state = _adam, [*state, self._mean_square]
-        descend, constants = self._device.arrays.kernel(formula), list(map(number, constants))
-        for arrays in zip(*state, strict=True):
-            descend(*arrays, *constants)
+        kernel, state = self._device.arrays.kernel, (self._values, self._gradient, self._velocity)
+        if self._settings.optimizer == "sgd":
+            kernel(_sgd)(*state, number(rate), number(momentum))
+            return
+        # Both bias corrections fold into the rate and epsilon.
+        correction = (1 - _SQUARES_DECAY**step) ** 0.5
+        constants = rate * correction / (1 - momentum**step), momentum, _EPSILON * correction
+        kernel(_adam)(*state, self._mean_square, *map(number, constants))
 
     def train(self, examples: Examples, order: Array, rates: Array, steps_taken: int) -> float:
         total = self._device.xp.zeros(())
@@ -146,21 +175,23 @@ class ArrayTrainer:
             for i, (tables, weights) in enumerate(self._batches(examples, order)):
                 step = self._step(tables, random.split(self._settings.seed, steps_taken + i))
                 total += self._backpropagate(step, weights, len(weights))
-                self._update(self._with_penalties(step.gradients), rates[i], steps_taken + i + 1)
+                self._add_penalties()
+                self._update(rates[i], steps_taken + i + 1)
         return float(total)
 
     def gradients(self, examples: Examples) -> tuple[float, list[Array]]:
         rows, settings, total = examples.inputs.rows, self._settings, self._device.xp.zeros(())
-        sums: dict[str, Matrix] = {}
+        begun: set[str] = set()
         with self._device.arithmetic():
             for i, (tables, weights) in enumerate(self._batches(examples, np.arange(rows))):
                 step = self._step(tables, settings.seed, i * settings.batch_size)
-                step.gradients = sums
+                step.begun = begun
                 total += self._backpropagate(step, weights, rows)
-            return float(total), self._export(self._with_penalties(sums))
+            self._add_penalties()
+        return float(total), self._export(self._gradient)
 
-    def _export(self, arrays: list[Matrix]) -> list[Array]:
-        return [np.array(self._device.to_host(array)) for array in arrays]
+    def _export(self, vector: Matrix) -> list[Array]:
+        return [view.copy() for view in self._split(self._device.to_host(vector)).values()]
 
     def values(self) -> list[Array]:
         return self._export(self._values)

@@ -12,7 +12,6 @@ from .._native.machine import default_threads
 from .._types import Array, Matrix
 from .spec import Affine, Examples, Operand, OptimizerState, Settings, Table
 
-_FLOAT32 = np.dtype(np.float32)
 # Up to this size Eigen's QR algorithm is fastest; to twice that, if most of the spectrum is wanted.
 LARGEST_SMALL_SPECTRUM = 20
 # Above this size, LAPACK's divide and conquer is, if most of the spectrum is wanted.
@@ -63,10 +62,11 @@ class CppProgram:
         self.handle = core.compile(described, n_threads or default_threads)
 
     def run(
-        self, tensors: list[Array], X: Matrix, scaling: Affine, undo: Affine, single: bool
+        self, tensors: list[Array], X: Matrix, scaling: Affine, undo: Affine, single: bool | None
     ) -> Matrix | None:
-        parts = X if type(X) is np.ndarray else [_part(X)]
-        return self.handle.run(tensors, parts, scaling, undo, single, X.dtype == _FLOAT32)
+        narrow = X.dtype == np.float32
+        single = narrow if single is None else single
+        return self.handle.run(tensors, [_part(X)], scaling, undo, single, narrow)
 
     def measure(
         self, tensors: list[Array], examples: Examples, single: bool, seed: int = 0
@@ -75,6 +75,12 @@ class CppProgram:
 
 
 _compiled = remembered(CppProgram)
+
+
+@remembered
+def array_runner(graph: Graph, n_threads: int | None) -> Callable[..., Array | None]:
+    """Program.run for NumPy arrays, without a Python call: each takes a tenth of one row's time."""
+    return _compiled(graph, n_threads).handle.runner()
 
 
 class CppTrainer:

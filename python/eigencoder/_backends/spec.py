@@ -93,9 +93,9 @@ class Program(Protocol):
     """
 
     def run(
-        self, tensors: list[Array], X: Matrix, scaling: Affine, undo: Affine, single: bool
+        self, tensors: list[Array], X: Matrix, scaling: Affine, undo: Affine, single: bool | None
     ) -> Matrix | None:
-        """With ``undo`` applied; in float32 if X is, and otherwise in float64."""
+        """With ``undo`` applied; float32 if X is. ``single=None`` computes in that type too."""
 
     def measure(
         self, tensors: list[Array], examples: Examples, single: bool, seed: int = 0

@@ -27,7 +27,11 @@ class Numbers(NamedTuple):
     survey: Survey | None = None
 
     def encode(self, y: Array) -> Array:
-        y = check_array(y, ensure_2d=False, dtype=(np.float64, np.float32), input_name="y")
+        # scikit-learn converts and words the errors, but takes longer than a small batch's step.
+        if not (
+            y.dtype in (np.float64, np.float32) and y.ndim <= 2 and y.size and np.isfinite(y).all()
+        ):
+            y = check_array(y, ensure_2d=False, dtype=(np.float64, np.float32), input_name="y")
         targets = y.reshape(len(y), -1)
         if targets.shape[1] != self.outputs:
             raise ValueError(f"y has {targets.shape[1]} targets; expected {self.outputs}.")

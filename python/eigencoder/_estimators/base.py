@@ -9,14 +9,16 @@ from itertools import pairwise
 from typing import Any, Concatenate, NoReturn, ParamSpec, TypeVar, cast
 
 import numpy as np
+from numpy import ndarray  # np.ndarray is slow to look up, beside the time of one row
 from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
-from .._backends import choose_backend
-from .._backends.spec import Affine, Backend, Examples, Table
+from .._backends import CORE_NAMES, choose_backend
+from .._backends.cpp import array_runner
+from .._backends.spec import UNSCALED, Affine, Backend, Examples, Table
 from .._data.columns import ColumnStats
 from .._data.inputs import READABLE, as_matrix, column_labels, for_sklearn, is_dask, result_type
 from .._graph.errors import error_graph
@@ -129,7 +131,7 @@ class Estimator(BaseEstimator, CommonParameters):
     def _input(self, X: Any, name: str = "X") -> Matrix:
         """Checks data against the columns seen in training."""
         if (
-            type(X) is np.ndarray
+            type(X) is ndarray
             and len(shape := X.shape) == 2
             and shape[0]
             and shape[1] == getattr(self, "n_features_in_", None)
@@ -205,12 +207,15 @@ class Estimator(BaseEstimator, CommonParameters):
         tensors: list[Array],
         X: Matrix,
         scaling: Affine,
-        undo: Affine,
-        single: bool,
+        undo: Affine = UNSCALED,
+        single: bool | None = None,
         gaps: bool = False,
     ) -> Matrix:
-        program = choose_backend(self.backend, self.n_threads, X).compile(graph)
-        result = program.run(tensors, X, scaling, undo, single)
+        if type(X) is ndarray and self.backend in CORE_NAMES:
+            run = array_runner(graph, self.n_threads)
+        else:
+            run = self._backend(X).compile(graph).run
+        result = run(tensors, X, scaling, undo, single)
         if result is None:
             self._refuse(X, gaps)
         return result
@@ -259,7 +264,7 @@ class _PlainOutput:
         """
         if hasattr(self, "_sklearn_output_config") or get_config()["transform_output"] != "default":
             return _ContainerOutput.transform(self, X)  # type: ignore[arg-type]
-        if type(X) is np.ndarray or not is_dask(X):
+        if type(X) is ndarray or not is_dask(X):
             return self._transform(X)
         return self._lazily("_transform", X)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from .._backends.spec import UNSCALED, Affine, Examples, Table
 from .._graph.graph import Export, Output
-from .._models.dense import Layer, Objective, Stack, output_graph
+from .._models.dense import Objective, Stack
 from .._models.export import in_user_units
 from .._models.fitted import FittedNetwork, History
 from .._models.intake import Intake
@@ -28,7 +28,7 @@ class NetworkEstimator(Encoder, NetworkParameters):
         return self._fitted_._replace(stack=self._stack(), history=history)
 
     def __eigencoder_adopt__(self, fitted: FittedNetwork) -> None:
-        self._fitted_ = fitted
+        self._fitted_, self._graphs_ = fitted, fitted.stack.graphs(fitted.depth)
         self.coefs_, self.intercepts_, _ = fitted.stack
         self.loss_curve_, self.validation_curve_, self.pretrain_curves_ = fitted.history
         self.n_iter_ = len(self.loss_curve_)
@@ -55,27 +55,19 @@ class NetworkEstimator(Encoder, NetworkParameters):
             return self._input(X), self.__eigencoder_state__()
         return self._first_input(X), None
 
-    def _run(
-        self,
-        layers: tuple[Layer, ...],
-        X: Matrix,
-        scaling: Affine,
-        gaps: bool,
-        undo: Affine = UNSCALED,
-    ) -> Matrix:
-        coefs, intercepts = self.coefs_, self.intercepts_
-        graph = output_graph(layers, len(coefs), len(intercepts), gaps)
-        tensors = [*coefs, *intercepts]
-        return self._forward(graph, tensors, X, scaling, undo, self._fitted_.single, gaps)
-
     def _outputs(self, X: Matrix, undo: Affine = UNSCALED) -> Matrix:
-        fitted = self._fitted_
-        return self._run(fitted.stack.layers, X, fitted.space.scaling, self._accepts_gaps(), undo)
+        fitted, gaps, tensors = (
+            self._fitted_,
+            self._accepts_gaps(),
+            [*self.coefs_, *self.intercepts_],
+        )
+        graph = self._graphs_.whole[gaps]
+        return self._forward(graph, tensors, X, fitted.space.scaling, undo, fitted.single, gaps)
 
     def _transform(self, X: Any) -> Matrix:
-        X, fitted = self._input(X), self._fitted_
-        encoder = fitted.stack.layers[: fitted.depth]
-        return self._run(encoder, X, fitted.space.scaling, self._accepts_gaps())
+        X, fitted, gaps = self._input(X), self._fitted_, self._accepts_gaps()
+        graph, tensors = self._graphs_.encoder[gaps], [*self.coefs_, *self.intercepts_]
+        return self._forward(graph, tensors, X, fitted.space.scaling, UNSCALED, fitted.single, gaps)
 
     @property
     def _n_features_out(self) -> int:

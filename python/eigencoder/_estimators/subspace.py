@@ -48,6 +48,7 @@ class Subspace(Encoder):
     _centre: ClassVar[bool]
     # The public attributes. partial_fit drops them, and the next use solves for them again.
     _solved_names: ClassVar[tuple[str, ...]]
+    _private_solved_names: ClassVar[tuple[str, ...]] = ("_decomposition_",)
     n_features_in_ = ColumnsOfAxes()
     # As they are in a model that was made by assigning its attributes, as scikit-learn allows.
     _single_ = False
@@ -97,7 +98,7 @@ class Subspace(Encoder):
             X = self._first_input(X)
             self._single_ = X.dtype == FLOAT32
         self._absorb(X, sample_weight)
-        for name in (*self._solved_names, "_decomposition_", "_rounded_"):
+        for name in (*self._solved_names, *self._private_solved_names):
             self.__dict__.pop(name, None)
         return self
 
@@ -115,10 +116,10 @@ class Subspace(Encoder):
 
     def __eigencoder_adopt__(self, fitted: FittedSubspace) -> None:
         self._single_, self._summary_ = fitted.single, fitted.summary
-        if fitted.decomposition:
-            self._keep(fitted.decomposition)
         for name, value in fitted.attributes.items():
             setattr(self, name, value)
+        if fitted.decomposition:
+            self._keep(fitted.decomposition)
 
     def __eigencoder_graph__(self) -> Export:
         scaling, whitening = self._scaling(), self._code_factors()
@@ -229,8 +230,7 @@ class Subspace(Encoder):
         dtype = np.float32 if request.single else np.float64
         self.components_: Any = _with_fixed_signs(axes, request.tolerance).astype(dtype, copy=False)
         self.n_components_ = len(axes)
-        # A copy, since users may edit it as mean_.
-        shift = columns.mean.copy() if request.centre else None
+        shift = columns.mean if request.centre else None
         scaling = Affine(shift, columns.model_factor(request))
         self._keep(
             self._describe(Decomposition(columns, scaling, squares, remainder), spread, total)
@@ -260,19 +260,15 @@ class Subspace(Encoder):
             return axes
         return np.asarray(axes, np.float64)
 
-    def _encoding_axes(self) -> Array:
-        return self._axes()
-
     def _decoding_axes(self) -> Array:
         return self._axes()
 
     def _transform(self, X: Any) -> Matrix:
-        return self._codes(self._input(X), self._encoding_axes())
+        return self._codes(self._input(X), self._axes())
 
     def _codes(self, X: Matrix, axes: Array) -> Matrix:
-        if not len(axes):
-            return self._codes(X, as_layer(axes))[:, :0]
-        return self._forward(ENCODER, [axes], X, self._scaling(), UNSCALED, X.dtype == FLOAT32)
+        codes = self._forward(ENCODER, [as_layer(axes)], X, self._scaling())
+        return codes if len(axes) else codes[:, :0]
 
     @row_wise
     def inverse_transform(self, X: Any) -> Matrix:
@@ -287,16 +283,13 @@ class Subspace(Encoder):
             codes = namespace_of(X).zeros((len(X), 1), result_type(X))
         else:
             codes = self._codes_input(X, len(axes))
-        undo, single = self._scaling().inverse(), codes.dtype == FLOAT32
-        return self._forward(DECODER, [as_layer(axes)], codes, UNSCALED, undo, single)
+        return self._forward(DECODER, [as_layer(axes)], codes, UNSCALED, self._scaling().inverse())
 
     @row_wise
     def reconstruct(self, X: Any) -> Matrix:
         """The nearest point in the subspace to each row, in the data's units."""
         X, scaling = self._input(X), self._scaling()
-        return self._forward(
-            *self._autoencoder(), X, scaling, scaling.inverse(), X.dtype == FLOAT32
-        )
+        return self._forward(*self._autoencoder(), X, scaling, scaling.inverse())
 
     @row_wise
     def reconstruction_error(self, X: Any) -> Matrix:

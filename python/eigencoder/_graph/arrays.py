@@ -37,16 +37,20 @@ class Step:
     first_row: int = 0  # within the batch
     watches: bool = False  # for values that are not finite
     finite: Any = True
-    gradients: dict[str, Matrix] = field(default_factory=dict)
+    gradients: dict[str, Matrix] = field(default_factory=dict)  # room for the trained tensors'
+    begun: set[str] = field(default_factory=set)  # those that hold a term
 
     @property
     def xp(self) -> Any:
         return self.arrays.xp
 
-    def add_gradient(self, name: str, gradient: Matrix) -> None:
-        if name in self.gradients:
-            gradient += self.gradients[name]
-        self.gradients[name] = gradient
+    def add_gradient(self, name: str, function: Callable[..., Matrix], *arguments: Any) -> None:
+        """Adds ``function(*arguments)``, which must take ``out``, unless the tensor is frozen."""
+        if name in self.begun:
+            self.gradients[name] += function(*arguments)
+        elif name in self.gradients:
+            self.begun.add(name)
+            function(*arguments, out=self.gradients[name])
 
     def uniform(self, stream: int, shape: tuple[int, int]) -> Matrix:
         first, second = random.key_halves(random.split(self.key, stream), self.first_row * shape[1])

@@ -44,7 +44,7 @@ def uniform(xp: Any, dtype: Any, positions: Matrix, first: np.uint32, second: np
     x ^= x >> word(16)
     x >>= word(8)
     x |= word(1)
-    return x.astype(np.int32).astype(dtype) * dtype(2.0**-24)
+    return x.astype(dtype) * dtype(2.0**-24)
 
 
 def normal_quantile(xp: Any, u: Matrix) -> Matrix:

@@ -62,13 +62,28 @@ def _add_layers(build: Builder, x: str, layers: tuple[Layer, ...], gaps: bool) -
 
 
 @remembered
-def output_graph(layers: tuple[Layer, ...], coefs: int, intercepts: int, gaps: bool) -> Graph:
+def _output_graph(layers: tuple[Layer, ...], coefs: int, intercepts: int, gaps: bool) -> Graph:
     """For a stack with these numbers of coefs and intercepts, which a call passes in this order."""
     build = _builder(layers, coefs, intercepts)
     y = _add_layers(build, build.add("x", Input()), layers, gaps)
     if layers[-1].activation == "softmax":
         build.add("probabilities", Softmax(), y)
     return build.graph()
+
+
+class Graphs(NamedTuple):
+    """For a fitted stack's methods. In a pair, the second fills gaps."""
+
+    whole: tuple[Graph, ...]
+    encoder: tuple[Graph, ...]
+    decoder: Graph
+
+
+@remembered
+def _graphs(layers: tuple[Layer, ...], coefs: int, intercepts: int, depth: int) -> Graphs:
+    whole = tuple(_output_graph(layers, coefs, intercepts, gaps) for gaps in (False, True))
+    encoder = tuple(graph.up_to(layer_name(depth)) for graph in whole)
+    return Graphs(whole, encoder, _output_graph(layers[depth:], coefs, intercepts, False))
 
 
 @remembered
@@ -148,8 +163,11 @@ class Stack(NamedTuple):
         return self.with_parameters(trained.tensors)
 
     def network(self, gaps: bool = False) -> Network:
-        graph = output_graph(self.layers, len(self.coefs), len(self.intercepts), gaps)
+        graph = _output_graph(self.layers, len(self.coefs), len(self.intercepts), gaps)
         return Network(graph, [*self.coefs, *self.intercepts])
+
+    def graphs(self, depth: int) -> Graphs:
+        return _graphs(self.layers, len(self.coefs), len(self.intercepts), depth)
 
     def learning(self, objective: Objective, noise_table: Array | None = None) -> Network:
         graph = _training_graph(self.layers, len(self.coefs), len(self.intercepts), objective)

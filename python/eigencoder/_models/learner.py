@@ -9,7 +9,6 @@ from .._data.scaling import Space
 from .._data.survey import Survey
 from .._training.dataset import Session, Source, TrainingState, filled_values
 from .._training.loop import train
-from .._training.progress import Bars
 from .._types import Array
 from .dense import Layer, Stack
 from .fitted import FittedNetwork, History
@@ -104,8 +103,9 @@ class Learner:
         elif keep_best:
             schedule = schedule._replace(patience=epochs, stride=-(-epochs // _LOOKS))
         session = session or data.session(stage.network(self.stack, self._space), stage.settings)
-        bars = self.recipe.bars if label else Bars()
-        network, losses, judged = train(data, session, schedule, validation, label, bars)
+        network, losses, judged = train(
+            data, session, schedule, validation, label, self.recipe.bars
+        )
         self.stack, earlier = self.stack.updated(network), self.history
         self.history = History(
             earlier.training + losses, earlier.validation + judged, earlier.pretraining
@@ -131,7 +131,7 @@ class Learner:
             )
         network = stage.network(self.stack, self._space)
         session = data.session(network, stage.settings, earlier.progress if earlier else None)
-        self.train(data, stage, "", session=session)
+        self.train(data, stage, "train", session=session)
         self._progress = session.state()
 
     def fitted(self, survey: Survey | None, targets: Any = None) -> FittedNetwork:

@@ -1,4 +1,4 @@
-"""The networks' parameters. What "auto" means for each is in recipe.py."""
+"""The networks' parameters. What "auto" means for each is in recipe/."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

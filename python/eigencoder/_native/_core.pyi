@@ -28,6 +28,9 @@ class Trainer:
     def set_moments(self, velocity: list[_Array], mean_square: list[_Array], /) -> None: ...
 
 class Program:
+    def runner(
+        self,
+    ) -> Callable[[list[_Array], _Array, _Scaling, _Scaling, bool | None], _Array | None]: ...
     def run(
         self,
         tensors: list[_Array],

@@ -75,9 +75,10 @@ class Dense(Op):
         def backward(delta: Matrix, wanted: Sequence[bool]) -> tuple[Matrix | None]:
             if not linear:
                 delta = step.arrays.kernel(_through, self.activation)(delta, y)
-            step.add_gradient(self.weights, delta.T @ x if self.transposed else x.T @ delta)
+            factors = (delta.T, x) if self.transposed else (x.T, delta)
+            step.add_gradient(self.weights, step.xp.matmul, *factors)
             if self.bias is not None:
-                step.add_gradient(self.bias, delta.sum(axis=0))
+                step.add_gradient(self.bias, delta.sum, 0)
             return (delta @ weights.T if wanted[0] else None,)
 
         return y, backward

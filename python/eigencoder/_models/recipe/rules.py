@@ -1,0 +1,155 @@
+"""The rules that all networks share."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..._backends.spec import Settings
+from ..._data.scaling import Space
+from ..._parameters import is_sequence, per_item
+from ..._training.judging import held_out_rows
+from ..._training.loop import Schedule
+from ..._training.progress import Bars
+from ..dense import Objective
+from ..parameters import NetworkParameters
+from ..stages import NoiseLevel, Stage
+from .choices import Choices, Facts, Inherited, Recipe
+
+_FINISH_RATE = 0.7  # beside that of the main run
+
+
+def default_noise_level(noise: str | None, pixels: bool) -> NoiseLevel:
+    for_pixels, for_tables = {
+        None: (0.0, 0.0),
+        "gaussian": (1.0, 0.3),
+        "masking": (0.4, 0.15),
+        "salt_and_pepper": (0.2, 0.05),
+    }[noise]
+    return NoiseLevel(for_pixels if pixels else for_tables, "spread")
+
+
+def penalty_settings(
+    given: NetworkParameters, single: bool, batch_size: int, chosen: Mapping[str, Any]
+) -> Settings:
+    """For the gradient of a fitted network, whose fit has ``chosen`` an automatic decay."""
+    decay = chosen.get("weight_decay", 0.0) if given.weight_decay == "auto" else given.weight_decay
+    return Settings(
+        single,
+        batch_size,
+        weight_decay=float(decay),
+        weight_elimination=float(given.weight_elimination),
+        bfloat16=given.precision == "bfloat16",
+    )
+
+
+def epochs_for(rows: int, effort: int, most: int) -> int:
+    return int(min(max(effort / rows**0.5, 1), most))
+
+
+def _hidden_sizes(parameters: NetworkParameters) -> list[int]:
+    sizes: Any = parameters.hidden_layer_sizes
+    return [*map(int, sizes if is_sequence(sizes) else [sizes])]
+
+
+class Rules:
+    def __init__(self, given: NetworkParameters, facts: Facts, inherited: Inherited | None) -> None:
+        self.given, self.facts, self._inherited = given, facts, inherited
+        self.choose = Choices(given, facts.on_device)
+        if inherited:
+            self.widths, self.single = inherited.hidden.widths(), inherited.single
+            self.activations = [layer.activation for layer in inherited.hidden.layers]
+        else:
+            assert facts.survey is not None
+            self.widths = [len(facts.survey.stats.mean), *_hidden_sizes(given)]
+            self.single = given.precision != "float64"
+            depth = len(self.widths) - 1
+            self.activations = per_item("activation", given.activation, depth, "hidden layers")
+        self.widest = max(self.widths)  # which sets Adam's rate
+
+    def epochs(self, name: str, automatic: int, in_stream: int) -> int:
+        return int(self.choose(name, in_stream if self.facts.stream else automatic))
+
+    def pretraining_epochs(self, rows: int) -> int:
+        return self.epochs("pretrain_epochs", epochs_for(rows, 2500, 60), 0)
+
+    def noise_level(self, noise: str | None, space: Space) -> NoiseLevel:
+        if not self.choose.free("noise_level"):
+            return NoiseLevel(self.given.noise_level, "data")
+        level = default_noise_level(noise, space.pixels)
+        shown = level.value
+        if noise == "gaussian":
+            factor = 1 if space.scaling.factor is None else space.scaling.factor
+            levels = (level.table(noise, space)[0] / factor).tolist()
+            shown = levels[0] if len(set(levels)) == 1 else tuple(levels)
+        self.choose("noise_level", shown)
+        return level
+
+    def stage(
+        self,
+        rows: int,
+        epochs: int,
+        outputs: int,
+        objective: Objective,
+        level: NoiseLevel,
+        decay: float,
+        trim_fraction: float = 0.0,
+    ) -> Stage:
+        given, choose, stream = self.given, self.choose, self.facts.stream
+        cosine = given.schedule == "cosine" and not stream
+        if given.optimizer == "sgd":
+            # The loss sums over the outputs, so its curvature grows with them.
+            rate = 0.3 * (1 - given.momentum) / max(10, outputs, max(self.widths) / 10)
+        else:
+            rate = min(3e-3, 1.0 / self.widest) * (1 if cosine else 0.5)
+        batch = choose("batch_size", min(rows, 32 if rows < 3000 else 64 if rows < 20000 else 128))
+        settings = Settings(
+            self.single,
+            min(int(batch), rows),
+            given.optimizer,
+            float(given.momentum),
+            float(choose("weight_decay", decay)),
+            float(given.weight_elimination),
+            trim_fraction,
+            self.facts.seed,
+            given.precision == "bfloat16",
+        )
+        schedule = Schedule(1 if stream else epochs, float(choose("learning_rate", rate)), cosine)
+        return Stage(objective, level, settings, schedule)
+
+    def finish(self, stage: Stage) -> Stage:
+        rate = _FINISH_RATE * stage.schedule.rate
+        return stage._replace(schedule=stage.schedule._replace(rate=rate))
+
+    def pretraining(
+        self, rows: int, epochs: int, first: Objective, space: Space, decay: float
+    ) -> list[Stage]:
+        noise, depth = self.given.noise, len(self.widths) - 1
+        level = self.noise_level(noise, space)
+        hidden = self.choose("hidden_noise_level", default_noise_level(noise, space.pixels).value)
+        if not epochs or self.facts.stream:
+            return []
+        # A level for every layer is accepted too; the first layer's is noise_level.
+        hidden = hidden[1:] if is_sequence(hidden) and len(hidden) == depth else hidden
+        levels = per_item("hidden_noise_level", hidden, depth - 1, "deeper layers")
+        stages = []
+        for i, own in enumerate([level, *(NoiseLevel(value, "spread") for value in levels)]):
+            loss = "squared_error" if i else first.loss
+            objective = first._replace(loss=loss, noise=noise, frozen_layers=i)
+            stage = self.stage(rows, epochs, self.widths[i], objective, own, decay)
+            stages.append(
+                stage._replace(settings=stage.settings._replace(seed=self.facts.seed + i + 1))
+            )
+        return stages
+
+    def kept_rows(self, rivalled: bool) -> int:
+        rows = self.facts.rows
+        return rows - held_out_rows(rows) if rivalled and not self.facts.validated else rows
+
+    def recipe(self, **decisions: Any) -> Recipe:
+        made, earlier = self.choose.made, self._inherited.chosen if self._inherited else {}
+        # A stream's later batch leaves standing what only its start had to choose.
+        for name in (
+            made.keys() & earlier.keys() & {"init", "pretrain_epochs", "hidden_noise_level"}
+        ):
+            made[name] = earlier[name]
+        bars = Bars() if self.facts.stream else self.choose.bars
+        return Recipe(chosen=made, widths=self.widths, bars=bars, **decisions)

@@ -1,0 +1,93 @@
+"""The rules of the classifier and the regressor."""
+
+from ..._data.scaling import choose_space
+from ..._training.judging import can_spare_judges
+from ..dense import Objective
+from ..parameters import SupervisedParameters
+from ..stages import NoiseLevel, Stage
+from .choices import Facts, Inherited, Recipe
+from .rules import Rules, epochs_for
+
+_MANY_IMAGES = 20_000  # from here on, heavy dropout leaves a network short of its best fit
+
+
+def _label_decay(labels: float, given: SupervisedParameters, pixels: bool) -> float:
+    """A fixed prior counts for less with each label. Pixels rely more on dropout."""
+    prior, most = (0.3, 2e-4) if pixels else (2.0, 0.02)
+    return 0.0 if given.scale is None else min(most, prior / labels)
+
+
+def _label_dropout(rules: Rules, rows: int, pixels: bool, classifies: bool) -> tuple[float, float]:
+    first, rest = (0.15, 0.2) if pixels and rows >= _MANY_IMAGES else (0.2 * pixels, 0.3)
+    # A picture keeps its class when it loses pixels, but not its measurements.
+    first *= classifies
+    # A stream's rows are new, and after a fit a few units may carry the whole linear model.
+    rest *= not rules.facts.stream or (pixels and classifies)
+    # A narrow layer has no units to spare.
+    rest *= min(1.0, min(rules.widths[1:]) / 128)
+    return float(rules.choose("input_dropout", first)), float(rules.choose("dropout", rest))
+
+
+def units_for_linear(outputs: int, classifies: bool) -> int:
+    """In each layer of a blend. One class's logit can be taken as zero."""
+    return 2 * (outputs - classifies)
+
+
+def for_supervised(
+    given: SupervisedParameters,
+    facts: Facts,
+    outputs: int,
+    classifies: bool,
+    inherited: Inherited | None = None,
+) -> Recipe:
+    rules = Rules(given, facts, inherited)
+    choose, rows = rules.choose, facts.rows
+    if facts.survey:
+        space = choose_space(facts.survey, choose.scale(facts.survey))
+    else:
+        assert inherited is not None
+        choose.inherited_scale(space := inherited.space)
+    pixels = space.pixels
+    decay = _label_decay(rows, given, pixels)
+    if facts.stream:
+        decay = inherited.chosen.get("weight_decay", 0.0) if inherited else 0.0
+
+    # No blend if the user has chosen how to train, or a linear model has no room or no chance.
+    shaped = given.weight_elimination or given.input_noise or inherited or facts.stream
+    free = given.scale and all(map(choose.free, ("epochs", "weight_decay", "input_dropout")))
+    room = 0 < 4 * units_for_linear(outputs, classifies) <= min(rules.widths[1:])
+    rivalled = bool(free and room and not shaped and not (pixels and classifies))
+    rivalled &= can_spare_judges(rows)
+
+    loss = "class_entropy" if classifies else "squared_error"
+    level = NoiseLevel(given.input_noise, "scaled")
+
+    def on(rows: int, decay: float, dropout: tuple[float, float], counted: int = 0) -> Stage:
+        epochs = rules.epochs("epochs", epochs_for(counted or rows, 10_000, 100), 1)
+        objective = Objective(loss, True, False, "gaussian" if given.input_noise else None, dropout)
+        return rules.stage(rows, epochs, outputs, objective, level, decay)
+
+    kept = rules.kept_rows(rivalled)
+    main = on(kept, decay, _label_dropout(rules, kept, pixels, classifies))
+    dropout = _label_dropout(rules, rows, pixels, classifies)
+    self_training = None
+    if facts.unlabelled > rows and main.schedule.epochs:
+        both = rows + facts.unlabelled
+        # Guessed labels are mostly right for pictures, and worth less in a table.
+        lighter = _label_decay(both if pixels else (both * rows) ** 0.5, given, pixels)
+        # The lesson is agreement between a damaged row and the whole one, so damage it more.
+        damage = float(choose("input_dropout", 0.35 if pixels else 0.1))
+        self_training = on(facts.all_rows, lighter, (damage, dropout[1]), both)
+    if inherited:
+        choose("pretrain_epochs", 0)
+    epochs = 0 if inherited else rules.pretraining_epochs(facts.all_rows)
+    stages = rules.pretraining(facts.all_rows, epochs, Objective(), space, decay)
+    return rules.recipe(
+        activations=[*rules.activations, "softmax" if classifies else "identity"],
+        space=space,
+        from_pca=choose("init", "random") == "pca" and not inherited,
+        pretraining=stages,
+        main=main,
+        finish=rules.finish(on(rows, decay, dropout)) if rivalled else None,
+        self_training=self_training,
+    )
