@@ -23,7 +23,7 @@ template <class Word>
 struct Value {
   Index index = 0;
   Index width = 0;
-  const Op<Word>* op = nullptr;
+  std::unique_ptr<Op<Word>> op;
   bool is_loss = false;
   bool needed = false;
   bool multiplied = false;

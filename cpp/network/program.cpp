@@ -21,19 +21,18 @@ Program<Word>::Program(const Graph& graph, const Tensors<Word>& tensors, const E
                        double trim_fraction)
     : training_(tensors.training()), trim_fraction_(trim_fraction) {
   wiring_.values.resize(graph.size());
-  ops_.reserve(graph.size());
   for (Index index = 0; index < std::ssize(graph); ++index) {
     wiring_.values[index].index = index;
     Binder<Word> binder(graph[index], index, tensors, examples, wiring_);
-    binder.output.op = ops_.emplace_back(factory_of<Word>(graph[index].op)(binder)).get();
+    binder.output.op = factory_of<Word>(graph[index].op)(binder);
   }
   mark_needed(graph);
   for (const Edge<Word>& edge : wiring_.loss_edges) {
     // Trimming has yet to say which rows count.
     wiring_.values[edge.source->index].deferred |= trim_fraction > 0;
   }
-  for (const auto& op : ops_) {
-    const Work own = op->work();
+  for (const Value<Word>& value : wiring_.values) {
+    const Work own = value.op->work();
     work_ = {work_.weights + own.weights, work_.serial + own.serial, work_.total + own.total};
   }
 }
@@ -54,7 +53,7 @@ void Program<Word>::mark_needed(const Graph& graph) {
 template <class Word>
 bool Program<Word>::prepare(Load load, Team& team) {
   bool finite = true;
-  for (const auto& op : ops_) finite &= op->prepare(load, team);
+  for (Value<Word>& value : wiring_.values) finite &= value.op->prepare(load, team);
   return finite;
 }
 
@@ -67,7 +66,7 @@ Frame<Word> Program<Word>::frame(Index capacity) const {
   };
   Frame<Word> frame;
   frame.capacity = capacity;
-  frame.values.reserve(ops_.size());
+  frame.values.reserve(wiring_.values.size());
   for (const Value<Word>& value : wiring_.values) {
     frame.values.push_back(matrix(value, value.needed));
     if (training_) frame.deltas.push_back(matrix(value, value.differentiated));
@@ -128,11 +127,12 @@ void Program<Word>::complete_delta(Frame<Word>& frame, const Value<Word>& value)
   frame.for_row_blocks(value.width, [&](Range rows) {
     for (std::size_t i = 0; i < wiring_.extra_deltas.size(); ++i) {
       if (wiring_.extra_deltas[i] != value.index) continue;
-      for_each_vector<T>(rows, {0, value.width},
-                         [total = frame.delta(value).view(),
-                          part = frame.deltas[ops_.size() + i].view()](Index row, Index col) {
-                           total.store(row, col, total.load(row, col) + part.load(row, col));
-                         });
+      for_each_vector<T>(
+          rows, {0, value.width},
+          [total = frame.delta(value).view(),
+           part = frame.deltas[wiring_.values.size() + i].view()](Index row, Index col) {
+            total.store(row, col, total.load(row, col) + part.load(row, col));
+          });
     }
     value.op->backward_block(frame, rows, {0, value.width});
   });
@@ -143,7 +143,7 @@ void Program<Word>::gradient(Frame<Word>& frame, const ParameterBlock& block, T*
                              Write write) const {
   BlockGradient<Word> sum(block, frame.rows(), target, write);
   for (const auto& [tensor, node] : wiring_.trained_by) {
-    if (tensor == block.parameter) ops_[node]->gradient(frame, sum);
+    if (tensor == block.parameter) wiring_.values[node].op->gradient(frame, sum);
   }
   sum.flush();
 }

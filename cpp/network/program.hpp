@@ -33,7 +33,6 @@ class Program {
   void complete_delta(Frame<Word>& frame, const Value<Word>& value) const;
 
   Wiring<Word> wiring_;
-  std::vector<std::unique_ptr<Op<Word>>> ops_;
   bool training_;
   double trim_fraction_;
   Work work_;

@@ -44,11 +44,16 @@ class Options {
     for (const auto& [word, meaning] : meanings) {
       if (word == given) return meaning;
     }
-    throw std::invalid_argument("unknown " + std::string(name) + ": " + given);
+    refuse(name);
   }
 
  private:
-  [[nodiscard]] const Value* find(std::string_view name) const {
+  [[noreturn, gnu::cold]] static void refuse(std::string_view name) {
+    throw std::invalid_argument("the option " + std::string(name) + " is missing or unfit");
+  }
+
+  // Inline, so that a comparison with a literal takes no call: each use of a graph reads these.
+  [[nodiscard, gnu::always_inline]] const Value* find(std::string_view name) const {
     for (const auto& [key, value] : fields_) {
       if (key == name) return &value;
     }
@@ -56,9 +61,9 @@ class Options {
   }
 
   template <class T>
-  [[nodiscard]] const T& get(std::string_view name) const {
+  [[nodiscard, gnu::always_inline]] const T& get(std::string_view name) const {
     const T* value = std::get_if<T>(find(name));
-    if (value == nullptr) throw std::invalid_argument(std::string(name) + " is missing or unfit");
+    if (value == nullptr) refuse(name);
     return *value;
   }
 

@@ -10,12 +10,14 @@ from sklearn.utils import Tags
 from ._backends import namespace_of
 from ._backends.spec import UNSCALED
 from ._data.inputs import as_weights, result_type
+from ._data.scaling import ErrorUnits
 from ._estimators.base import row_wise, transaction
 from ._estimators.network import NetworkEstimator
 from ._graph.graph import Export, Network, Output
 from ._models import autoencoder
 from ._models.dense import Objective, layer_name
 from ._models.export import RESULT
+from ._models.fitted import FittedNetwork
 from ._models.parameters import NOISE, AutoencoderParameters
 from ._models.recipe import default_noise_level
 from ._parameters import parameter
@@ -111,6 +113,10 @@ class Autoencoder(AutoencoderParameters, NetworkEstimator):
     def _accepts_gaps(self) -> bool:
         return self.missing == "ignore"
 
+    def __eigencoder_adopt__(self, fitted: FittedNetwork) -> None:
+        super().__eigencoder_adopt__(fitted)
+        self._error_units_ = ErrorUnits.of_data(fitted.space.scaling)
+
     def __eigencoder_graph__(self) -> Export:
         codes = Output("transform", layer_name(self._fitted_.depth))
         return self._export(codes, Output("reconstruct", RESULT))
@@ -120,22 +126,20 @@ class Autoencoder(AutoencoderParameters, NetworkEstimator):
         """Decode codes into the data's columns and units."""
         self._require_fitted()
         codes = self._codes_input(X, self._n_features_out)
-        fitted = self._fitted_
-        tensors, undo = [*self.coefs_, *self.intercepts_], fitted.space.scaling.inverse()
-        return self._forward(self._graphs_.decoder, tensors, codes, UNSCALED, undo, fitted.single)
+        graph, tensors = self._graphs_.decoder, [*self.coefs_, *self.intercepts_]
+        return self._forward(graph, tensors, codes, UNSCALED, self._undo_, self._fitted_.single)
 
     @row_wise
     def reconstruct(self, X: Any) -> Matrix:
         """Encode and decode each row. The result is in the data's units."""
-        return self._outputs(self._input(X), self._fitted_.space.scaling.inverse())
+        return self._outputs(self._input(X))
 
     @row_wise
     def reconstruction_error(self, X: Any) -> Matrix:
         """Each row's sum of squared differences from its reconstruction, in the data's units."""
-        X, scaling, gaps = self._input(X), self._fitted_.space.scaling, self._accepts_gaps()
+        X, gaps = self._input(X), self._accepts_gaps()
         network = Network(self._graphs_.whole[gaps], [*self.coefs_, *self.intercepts_])
-        units = scaling.inverse().factor
-        return self._squared_errors(network, X, scaling, self._fitted_.single, gaps, units)
+        return self._squared_errors(network, X, self._error_units_, self._fitted_.single, gaps)
 
     @row_wise
     def impute(self, X: Any) -> Matrix:
@@ -146,7 +150,7 @@ class Autoencoder(AutoencoderParameters, NetworkEstimator):
         X = X.toarray() if scipy.sparse.issparse(X) else X
         X = X.astype(result_type(X), copy=False)
         xp = namespace_of(X)
-        return xp.where(xp.isnan(X), self._outputs(X, self._fitted_.space.scaling.inverse()), X)
+        return xp.where(xp.isnan(X), self._outputs(X), X)
 
     def _score(self, X: Any, clean: Any, sample_weight: Any, noise: str | None) -> float:
         X, fitted = self._input(X), self._fitted_

@@ -1,7 +1,7 @@
 """Principal component analysis and the linear autoencoder."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy import ndarray  # np.ndarray is slow to look up, beside the time of one row
@@ -9,6 +9,7 @@ from numpy import ndarray  # np.ndarray is slow to look up, beside the time of o
 from ._backends import beside, namespace_of
 from ._backends.spec import UNSCALED, Affine
 from ._data.inputs import FLOAT32
+from ._data.scaling import ErrorUnits
 from ._estimators.attributes import per_column
 from ._estimators.base import row_wise
 from ._estimators.subspace import Subspace, as_layer
@@ -20,8 +21,24 @@ from ._types import Array, Matrix
 __all__ = ["PCA", "LinearAutoencoder"]
 
 
+@dataclass
+class _AsFitted:
+    """By which a call tells that the public attributes are still those of the fit."""
+
+    axes: Any = None  # components_, if there are any
+    scaling: Affine = UNSCALED
+    mean: bytes | None = None
+    scale: bytes | None = None
+    variances: bytes | None = None
+    whitening: Any = None  # a column of factors for the axes, if the fit was to whiten
+
+
 def _has_bytes(public: Any, fitted: bytes | None) -> bool:
     return type(public) is ndarray and public.tobytes() == fitted
+
+
+def _whitening(deviations: Any) -> Array:
+    return 1 / np.where(deviations > 0, deviations, np.inf)[:, None]
 
 
 def _variances_of(fitted: Decomposition) -> Array:
@@ -92,17 +109,8 @@ class PCA(Subspace):
         "n_samples_",
     )
 
-    _private_solved_names: ClassVar[tuple[str, ...]] = (
-        "_decomposition_",
-        "_rounded_",
-        "_checked_axes_",
-    )
-    # The fit's scaling, and the bytes that it gave mean_, scale_ and explained_variance_.
-    _rounded_ = cast(
-        tuple[Affine, bytes | None, bytes | None, bytes | None], (UNSCALED, None, None, None)
-    )
-
-    _checked_axes_ = cast(Any, None)  # components_, unless that has been assigned since
+    _private_solved_names: ClassVar[tuple[str, ...]] = ("_decomposition_", "_as_fitted_")
+    _as_fitted_ = _AsFitted()
 
     def __eigencoder_state__(self) -> FittedSubspace:
         fitted, cols = super().__eigencoder_state__(), self.n_features_in_
@@ -141,45 +149,40 @@ class PCA(Subspace):
             ] = 0
         if (constant := columns.constant(dtype == FLOAT32)).any():
             deviations[np.square(self.components_[:, constant]).sum(axis=1) > 0.5] = 0
-        return fitted._replace(deviations=deviations)
+        return Decomposition(columns, fitted.scaling, squares, remainder, deviations)
 
     # The public attributes rule, since users assign and edit them. While one has the bytes that the
     # fit gave it, its twin in the decomposition stands in, which has the digits that float32 drops.
 
     def _keep(self, fitted: Decomposition) -> None:
         dtype, (shift, factor, _) = np.float32 if self._single_ else np.float64, fitted.scaling
-        twins = shift, None if factor is None else 1 / factor, _variances_of(fitted)
-        mean, scale, variances = (None if a is None else a.astype(dtype).tobytes() for a in twins)
-        self._rounded_ = fitted.scaling, mean, scale, variances
-        self._checked_axes_ = self._axes() if self._n_features_out else None
+        self._as_fitted_ = _AsFitted(
+            self._axes() if len(self.components_) else None,
+            fitted.scaling,
+            np.asarray(shift, dtype).tobytes(),
+            None if factor is None else (1 / factor).astype(dtype).tobytes(),
+            _variances_of(fitted).astype(dtype, copy=False).tobytes(),
+            _whitening(fitted.deviations) if self.whiten else None,
+        )
         super()._keep(fitted)
 
     def _scaling(self) -> Affine:
-        mean, scale = self.mean_, getattr(self, "scale_", None)
-        scaling, fitted_mean, fitted_scale, _ = self._rounded_
-        # Without a call, which would show in the time of one row.
-        if (
-            scale is fitted_scale is None
-            and type(mean) is ndarray
-            and mean.tobytes() == fitted_mean
-        ):
-            return scaling
-        shift, factor, _ = scaling
-        if not _has_bytes(mean, fitted_mean):
+        mean, scale, fitted = self.mean_, getattr(self, "scale_", None), self._as_fitted_
+        same_mean = type(mean) is ndarray and mean.tobytes() == fitted.mean
+        same_scale = scale is fitted.scale or _has_bytes(scale, fitted.scale)
+        if same_mean and same_scale:
+            return fitted.scaling
+        shift, factor, _ = fitted.scaling
+        if not same_mean:
             shift = per_column("mean_", 0 if mean is None else mean, self.n_features_in_)
-        if scale is None:
-            return Affine(shift)
-        if not _has_bytes(scale, fitted_scale):
-            factor = 1 / per_column("scale_", scale, self.n_features_in_)
+        if not same_scale:
+            factor = None if scale is None else 1 / per_column("scale_", scale, self.n_features_in_)
         return Affine(shift, factor)
 
     def _unedited(self) -> Decomposition | None:
         """None if ``explained_variance_`` is not that of the decomposition."""
-        return (
-            self._decomposition_
-            if _has_bytes(self.explained_variance_, self._rounded_[3])
-            else None
-        )
+        same = _has_bytes(self.explained_variance_, self._as_fitted_.variances)
+        return self._decomposition_ if same else None
 
     def _variances(self) -> Array:
         fitted = self._unedited()
@@ -195,15 +198,22 @@ class PCA(Subspace):
     def _code_factors(self) -> Array | None:
         if not (self.whiten and self._n_features_out):
             return None
-        deviations = self._deviations()
-        return 1 / np.where(deviations > 0, deviations, np.inf)
+        kept = self._unedited() and self._as_fitted_.whitening is not None
+        return self._as_fitted_.whitening if kept else _whitening(self._deviations())
 
     def _transform(self, X: Any) -> Matrix:
-        X, axes = self._input(X), self.components_
-        if axes is self._checked_axes_ and not self.whiten:
-            return self._forward(ENCODER, [axes], X, self._scaling())
+        X, fitted = self._input(X), self._as_fitted_
+        # The usual case, without the calls that would show in the time of one row.
+        if (
+            self.components_ is fitted.axes
+            and not self.whiten
+            and type(mean := self.mean_) is ndarray
+            and mean.tobytes() == fitted.mean
+            and (self.scale_ is fitted.scaling.factor or _has_bytes(self.scale_, fitted.scale))
+        ):
+            return self._forward(ENCODER, [fitted.axes], X, fitted.scaling, UNSCALED, None, False)
         factors = self._code_factors()
-        return self._codes(X, self._axes() if factors is None else self._axes() * factors[:, None])
+        return self._codes(X, self._axes() if factors is None else self._axes() * factors)
 
     def _decoding_axes(self) -> Array:
         return self._axes() * self._deviations()[:, None] if self.whiten else self._axes()
@@ -254,7 +264,7 @@ class PCA(Subspace):
         codes = self._codes(X, axes).astype(np.float64, copy=False)
         distances = (codes * codes * beside(X, 1 / along)).sum(axis=1)
         if discarded:
-            errors = self._squared_errors(self._autoencoder(), X, scaling, single, False, None)
+            errors = self._squared_errors(self._autoencoder(), X, ErrorUnits(scaling), single)
             distances += errors.astype(np.float64) / across
         log_volume = np.log(2 * np.pi * along).sum() + discarded * np.log(2 * np.pi * across)
         if scaling.factor is not None:

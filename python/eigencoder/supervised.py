@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy import ndarray  # np.ndarray is slow to look up, beside the time of one row
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 
@@ -107,12 +108,12 @@ class DeepClassifier(ClassifierMixin, ClassifierParameters, SupervisedNetwork):
         X = self._input(X)
         rows, step = X.shape[0], _BLOCK_PROBABILITIES // len(self.classes_) + 1
         if rows <= step:
-            best = self._outputs(X).argmax(axis=1)
+            best = self._outputs(X).argmax(1)
         else:
             blocks = (X[start : start + step] for start in range(0, rows, step))
             best = namespace_of(X).concatenate([self._outputs(b).argmax(axis=1) for b in blocks])
-        if type(best) is np.ndarray:
-            return self.classes_[best]
+        if type(best) is ndarray:
+            return self.classes_.take(best)
         if self.classes_.dtype.kind in "biuf":
             return beside(best, self.classes_)[best]
         return self.classes_[to_host(best)]
@@ -164,7 +165,7 @@ class DeepRegressor(RegressorMixin, SupervisedNetwork):
     def _later_targets(self, rows: LabelledRows, earlier: FittedNetwork) -> Numbers:
         targets = self._numbers()
         follows = self.scale and targets.survey and earlier.survey
-        return rows.surveyed(targets, self._predict) if follows else targets
+        return rows.surveyed(targets, self._outputs) if follows else targets
 
     def __eigencoder_adopt__(self, fitted: FittedNetwork) -> None:
         super().__eigencoder_adopt__(fitted)
@@ -173,13 +174,10 @@ class DeepRegressor(RegressorMixin, SupervisedNetwork):
     def __eigencoder_graph__(self) -> Export:
         return self._export(Output("predict", RESULT, self._numbers().flat))
 
-    def _predict(self, X: Matrix) -> Matrix:
-        return self._outputs(X, self._numbers().scaling.inverse())
-
     @row_wise
     def predict(self, X: Any) -> Matrix:
         """Each row's targets, in their own units."""
-        predictions = self._predict(self._input(X))
+        predictions = self._outputs(self._input(X))
         return predictions[:, 0] if self._numbers().flat else predictions
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

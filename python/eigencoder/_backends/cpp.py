@@ -35,7 +35,7 @@ def is_canonical(matrix: Matrix) -> bool:
 
 
 def _table(table: Table) -> tuple[Any, Affine]:
-    return [_part(part) for part in table.parts], table.scaling
+    return list(map(_part, table.parts)), table.scaling
 
 
 def _examples(examples: Examples) -> Any:

@@ -25,7 +25,7 @@ class Affine(NamedTuple):
         return Affine(self.shift, self.factor)
 
     def inverse(self) -> "Affine":
-        return Affine(self.shift, None if self.factor is None else 1 / self.factor)
+        return self if self.factor is None else Affine(self.shift, 1 / self.factor)
 
 
 UNSCALED = Affine()

@@ -21,6 +21,7 @@ from .._backends.cpp import array_runner
 from .._backends.spec import UNSCALED, Affine, Backend, Examples, Table
 from .._data.columns import ColumnStats
 from .._data.inputs import READABLE, as_matrix, column_labels, for_sklearn, is_dask, result_type
+from .._data.scaling import ErrorUnits
 from .._graph.errors import error_graph
 from .._graph.graph import Export, Graph, Network
 from .._parameters import CommonParameters, declared
@@ -33,10 +34,6 @@ Arguments = ParamSpec("Arguments")
 def column_names(model: Any) -> list[str] | None:
     names = getattr(model, "feature_names_in_", None)
     return None if names is None else names.tolist()
-
-
-def is_fitted_name(name: str) -> bool:
-    return name.endswith("_") and not name.startswith("__")
 
 
 def transaction(
@@ -55,8 +52,9 @@ def transaction(
             self._check_parameters()
             draft = object.__new__(type(self))
             draft.__dict__ = vars(self).copy()
-            if fresh and self.__sklearn_is_fitted__():
-                draft.__dict__ = {k: v for k, v in vars(self).items() if not is_fitted_name(k)}
+            stale = [name for name in vars(self) if name[-1] == "_"] if fresh else []
+            for name in stale if stale and self.__sklearn_is_fitted__() else ():
+                delattr(draft, name)
             method(draft, *args, **kwargs)
             self.__dict__ = draft.__dict__
             return self
@@ -71,7 +69,9 @@ def row_wise(method: Callable[[Model, Any], Matrix]) -> Callable[[Model, Any], M
 
     @functools.wraps(method)
     def run(self: Model, X: Any) -> Matrix:
-        return self._lazily(method.__name__, X) if is_dask(X) else method(self, X)
+        if type(X) is ndarray or not is_dask(X):
+            return method(self, X)
+        return self._lazily(method.__name__, X)
 
     return run
 
@@ -85,6 +85,7 @@ class Estimator(BaseEstimator, CommonParameters):
         raise NotImplementedError
 
     def __eigencoder_adopt__(self, fitted: Any) -> None:
+        """Takes on such a record, once ``n_features_in_`` and any column names are set."""
         raise NotImplementedError
 
     def __eigencoder_graph__(self) -> Export:
@@ -221,26 +222,17 @@ class Estimator(BaseEstimator, CommonParameters):
         return result
 
     def _squared_errors(
-        self,
-        network: Network,
-        X: Matrix,
-        scaling: Affine,
-        single: bool,
-        gaps: bool,
-        units: Array | None,
+        self, network: Network, X: Matrix, units: ErrorUnits, single: bool, gaps: bool = False
     ) -> Matrix:
-        """Each row's squared reconstruction error, with column j's error times ``units[j]``."""
-        # The largest unit is applied in float64, where its square cannot overflow.
-        largest = 1.0 if units is None else float(units.max())
-        # The network reads a wild cell clamped, but its error is that of the cell as it is.
-        given = None if scaling.limits is None else Table([X], scaling.unlimited())
-        graph = error_graph(network.graph, gaps, given is not None, units is not None)
-        tensors = network.tensors if units is None else [*network.tensors, units / largest]
-        program = self._backend(X).compile(graph)
-        errors = program.measure(tensors, Examples(Table([X], scaling), given), single)
+        """Each row's squared reconstruction error."""
+        inputs, targets, weights, factor = units
+        graph = error_graph(network.graph, gaps, targets is not None, weights is not None)
+        tensors = network.tensors if weights is None else [*network.tensors, weights]
+        examples = Examples(Table([X], inputs), targets and Table([X], targets))
+        errors = self._backend(X).compile(graph).measure(tensors, examples, single)
         if errors is None:
             self._refuse(X, gaps)
-        return (errors[:, 0] * largest**2).astype(result_type(X), copy=False)
+        return (errors[:, 0] * factor).astype(result_type(X), copy=False)
 
 
 class _ContainerOutput(ClassNamePrefixFeaturesOutMixin, TransformerMixin):

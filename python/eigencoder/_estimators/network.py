@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
-from .._backends.spec import UNSCALED, Affine, Examples, Table
+from .._backends.spec import UNSCALED, Examples, Table
 from .._graph.graph import Export, Output
 from .._models.dense import Objective, Stack
 from .._models.export import in_user_units
@@ -29,6 +29,7 @@ class NetworkEstimator(Encoder, NetworkParameters):
 
     def __eigencoder_adopt__(self, fitted: FittedNetwork) -> None:
         self._fitted_, self._graphs_ = fitted, fitted.stack.graphs(fitted.depth)
+        self._undo_ = fitted.scalings()[1].inverse()
         self.coefs_, self.intercepts_, _ = fitted.stack
         self.loss_curve_, self.validation_curve_, self.pretrain_curves_ = fitted.history
         self.n_iter_ = len(self.loss_curve_)
@@ -55,14 +56,17 @@ class NetworkEstimator(Encoder, NetworkParameters):
             return self._input(X), self.__eigencoder_state__()
         return self._first_input(X), None
 
-    def _outputs(self, X: Matrix, undo: Affine = UNSCALED) -> Matrix:
+    def _outputs(self, X: Matrix) -> Matrix:
+        """In the user's units."""
         fitted, gaps, tensors = (
             self._fitted_,
             self._accepts_gaps(),
             [*self.coefs_, *self.intercepts_],
         )
         graph = self._graphs_.whole[gaps]
-        return self._forward(graph, tensors, X, fitted.space.scaling, undo, fitted.single, gaps)
+        return self._forward(
+            graph, tensors, X, fitted.space.scaling, self._undo_, fitted.single, gaps
+        )
 
     def _transform(self, X: Any) -> Matrix:
         X, fitted, gaps = self._input(X), self._fitted_, self._accepts_gaps()

@@ -12,6 +12,7 @@ from sklearn.exceptions import NotFittedError
 from .._backends import namespace_of, on_device
 from .._backends.spec import UNSCALED, Affine
 from .._data.inputs import FLOAT32, as_weights, is_dask, result_type
+from .._data.scaling import ErrorUnits
 from .._graph.graph import Export, Network, Output
 from .._linear import routes
 from .._linear.problem import RESOLUTION, NotFinite, Request, Spectrum
@@ -122,7 +123,8 @@ class Subspace(Encoder):
             self._keep(fitted.decomposition)
 
     def __eigencoder_graph__(self) -> Export:
-        scaling, whitening = self._scaling(), self._code_factors()
+        scaling, factors = self._scaling(), self._code_factors()
+        whitening = None if factors is None else factors[:, 0]
         network = in_user_units(self._autoencoder(), scaling, scaling, whitening)
         codes = Output("transform", CODES if whitening is None else WHITENED)
         return Export(network, (codes, Output("reconstruct", RESULT)), None)
@@ -247,6 +249,7 @@ class Subspace(Encoder):
         return UNSCALED
 
     def _code_factors(self) -> Array | None:
+        """A column of what each axis is multiplied by to encode."""
         return None
 
     @property
@@ -288,17 +291,14 @@ class Subspace(Encoder):
     @row_wise
     def reconstruct(self, X: Any) -> Matrix:
         """The nearest point in the subspace to each row, in the data's units."""
-        X, scaling = self._input(X), self._scaling()
-        return self._forward(*self._autoencoder(), X, scaling, scaling.inverse())
+        X, scaling, axes = self._input(X), self._scaling(), as_layer(self._axes())
+        return self._forward(AUTOENCODER, [axes], X, scaling, scaling.inverse())
 
     @row_wise
     def reconstruction_error(self, X: Any) -> Matrix:
         """Each row's sum of squared differences from its reconstruction, in the data's units."""
-        X, scaling = self._input(X), self._scaling()
-        units = scaling.inverse().factor
-        return self._squared_errors(
-            self._autoencoder(), X, scaling, X.dtype == FLOAT32, False, units
-        )
+        X, units = self._input(X), ErrorUnits.of_data(self._scaling())
+        return self._squared_errors(self._autoencoder(), X, units, X.dtype == FLOAT32)
 
     def _autoencoder(self) -> Network:
         return Network(AUTOENCODER, [as_layer(self._axes())])

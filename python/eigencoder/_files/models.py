@@ -17,8 +17,9 @@ def _is_public_fitted(name: str) -> bool:
 def _added_by_user(model: Any, fitted: Any) -> dict[str, Any]:
     """The public attributes that an estimator with this state would not have by itself."""
     bare = type(model)()
+    bare.n_features_in_ = model.n_features_in_
     bare.__eigencoder_adopt__(fitted)
-    own = {*vars(bare), "n_features_in_", "feature_names_in_"}
+    own = {*vars(bare), "feature_names_in_"}
     return {k: v for k, v in vars(model).items() if _is_public_fitted(k) and k not in own}
 
 

@@ -119,7 +119,7 @@ def _checked_network(targets: Any = None, **fields: Any) -> FittedNetwork:
         _require(
             [a.shape for a in moments] == shapes, "the optimizer's shapes are not the network's"
         )
-    return fitted
+    return fitted._replace(stack=stack.aligned())
 
 
 def _network(**targets: tuple[str, Kind]) -> Record:

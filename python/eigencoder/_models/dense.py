@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from .._graph.graph import Builder, Graph, Network, remembered
 from .._graph.op import Op
 from .._graph.ops import (
@@ -16,6 +18,8 @@ from .._graph.ops import (
     SquaredError,
 )
 from .._types import Array
+
+_CACHE_LINE, _WIDE_BYTES = 64, 2**15
 
 
 class Layer(NamedTuple):
@@ -114,6 +118,15 @@ def _training_graph(
     return build.graph(name for layer in frozen for name in _dense(layer).tensors().values())
 
 
+def _aligned(weights: Array) -> Array:
+    if weights.nbytes < _WIDE_BYTES or weights.ctypes.data % _CACHE_LINE == 0:
+        return weights
+    memory = np.empty(weights.nbytes + _CACHE_LINE, np.uint8)
+    copy = np.ndarray(weights.shape, weights.dtype, memory, -memory.ctypes.data % _CACHE_LINE)
+    copy[:] = weights
+    return copy
+
+
 class Stack(NamedTuple):
     coefs: list[Array]
     intercepts: list[Array]
@@ -150,6 +163,10 @@ class Stack(NamedTuple):
 
     def widths(self) -> list[int]:
         return [len(self.coefs[0]), *(self.weights_of(layer).shape[1] for layer in self.layers)]
+
+    def aligned(self) -> "Stack":
+        """A few rows read wide weights in place, and a sixth faster if they start a cache line."""
+        return self._replace(coefs=list(map(_aligned, self.coefs)))
 
     def first(self, depth: int) -> "Stack":
         return Stack(self.coefs, self.intercepts, self.layers[:depth])

@@ -136,7 +136,9 @@ class Learner:
 
     def fitted(self, survey: Survey | None, targets: Any = None) -> FittedNetwork:
         return FittedNetwork(
-            self.stack,
+            self.stack
+            if self._progress.steps
+            else self.stack.aligned(),  # a stream moves on at once
             len(self.recipe.widths) - 1,
             self._settings.single,
             self._settings.seed,
