@@ -171,6 +171,21 @@ def test_cpp_matches_numpy_at_awkward_sizes(rng, cols, sizes, batch, precision):
             assert_allclose(ours, reference, tolerance, tolerance)
 
 
+@pytest.mark.parametrize("noise", ["masking", "gaussian", "salt_and_pepper"])
+@pytest.mark.parametrize("cls", [ec.DenoisingAutoencoder, ec.DeepClassifier, ec.DeepRegressor])
+def test_one_seed_gives_one_model_on_every_backend(backend, rng, cls, noise):
+    X, y = rng.normal(size=(700, 11)), np.arange(700) % 3
+    options = {"epochs": 2, "pretrain_epochs": 1, "batch_size": 300, "early_stopping": True}
+    options |= {"noise": noise, "dropout": 0.2, "input_dropout": 0.1, "precision": "float64"}
+    ours, other = (
+        cls((19, 5), backend=name, random_state=0, **options).fit(X, y).partial_fit(X, y)
+        for name in (backend, "numpy" if backend == "cpp" else "cpp")
+    )
+    assert_allclose(ours.validation_curve_, other.validation_curve_, 1e-9)
+    for first, second in zip(parameters(ours), parameters(other), strict=True):
+        assert_allclose(first, second, atol=1e-9)
+
+
 def test_dropout_step_is_the_gradient_of_the_thinned_network(backend, rng):
     X, y = rng.normal(size=(1, 40)), np.array([0.7])
     model = ec.DeepRegressor((50,), activation="tanh", optimizer="sgd", learning_rate=1e-3)

@@ -15,14 +15,16 @@ def _missing(owner: type, name: str) -> AttributeError:
 class SolvedOnUse:
     """Stands behind a fitted attribute. Unlike ``__getattr__``, it slows no other look-up."""
 
-    def __init__(self, name: str, solve: Callable[[Any], bool]) -> None:
-        """``solve`` sets the attribute on a model, or says that there is nothing to solve."""
+    def __init__(self, name: str, solve: Callable[[Any], None]) -> None:
+        """``solve`` sets the attribute on a model, if there is anything to solve."""
         self._name, self._solve = name, solve
 
     def __get__(self, model: Any, owner: type) -> Any:
-        if model is None or not self._solve(model):
-            raise _missing(owner, self._name)
-        return getattr(model, self._name)
+        if model is not None:
+            self._solve(model)
+            if self._name in vars(model):
+                return vars(model)[self._name]
+        raise _missing(owner, self._name)
 
 
 class ColumnsOfAxes:

@@ -52,9 +52,10 @@ def transaction(
             self._check_parameters()
             draft = object.__new__(type(self))
             draft.__dict__ = vars(self).copy()
-            stale = [name for name in vars(self) if name[-1] == "_"] if fresh else []
-            for name in stale if stale and self.__sklearn_is_fitted__() else ():
-                delattr(draft, name)
+            fitted = [name for name in vars(self) if name[-1] == "_"] if fresh else []
+            if fitted and self.__sklearn_is_fitted__():
+                for name in fitted:
+                    delattr(draft, name)
             method(draft, *args, **kwargs)
             self.__dict__ = draft.__dict__
             return self

@@ -172,17 +172,12 @@ class Subspace(Encoder):
             else merge(self._backend(X), earlier, summary, summarizer.request)
         )
 
-    def _solve_summary(self) -> bool:
-        """Returns whether there was a summary left to solve.
-
-        It solves on a draft, so that Ctrl-C leaves no half, and keeps what the user assigned.
-        """
-        if self._summary_ is None or self._decomposition_ is not None:
-            return False
-        draft = copy.copy(self)
-        Subspace._adopt_summary(draft)
-        self.__dict__.update(vars(draft) | vars(self))
-        return True
+    def _solve_summary(self) -> None:
+        """Solves on a draft, so that Ctrl-C leaves no half, and keeps what the user assigned."""
+        if self._summary_ is not None and self._decomposition_ is None:
+            draft = copy.copy(self)
+            Subspace._adopt_summary(draft)
+            self.__dict__.update(vars(draft) | vars(self))
 
     def _adopt_summary(self) -> None:
         summary = self._summary_
