@@ -232,12 +232,13 @@ struct BoundGraph {
 
   // For one array, whose type the result follows. A function is quicker to call than a method.
   [[nodiscard]] py::cpp_function runner() const {
-    return {[*this](py::handle tensors, py::handle array, py::handle scaling, py::handle undo,
-                    py::handle single) {
+    return {[self = std::make_shared<BoundGraph>(*this)](py::handle tensors, py::handle array,
+                                                         py::handle scaling, py::handle undo,
+                                                         py::handle single) {
       const Examples examples{table_view(array, scaling), {}};
       const bool narrow = std::get<DenseView>(examples.inputs.parts[0]).dtype == Dtype::f32;
-      return infer(graph, tensors, examples, single.is_none() ? narrow : single.cast<bool>(), 0,
-                   undo, narrow, threads);
+      return infer(self->graph, tensors, examples, single.is_none() ? narrow : single.cast<bool>(),
+                   0, undo, narrow, self->threads);
     }};
   }
 
