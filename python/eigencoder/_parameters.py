@@ -93,8 +93,10 @@ def per_item(name: str, value: Any, count: int, items: str) -> list[Any]:
     return list(value)
 
 
-@dataclasses.dataclass(eq=False, repr=False)
+@dataclasses.dataclass(eq=False, repr=False, init=False)
 class CommonParameters:
+    """Those of every estimator. Each public class makes the constructor of its own."""
+
     backend: str = parameter("auto", one_of(*BACKENDS))
     n_threads: int | None = parameter(None, NONE | integer(1))
     verbose: bool | int | str = parameter("auto", AUTO | FLAG | integer(0))

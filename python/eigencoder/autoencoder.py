@@ -10,7 +10,7 @@ from sklearn.utils import Tags
 from ._backends import namespace_of
 from ._backends.spec import UNSCALED
 from ._data.inputs import as_weights, result_type
-from ._data.scaling import ErrorUnits
+from ._data.units import ErrorUnits
 from ._estimators.base import row_wise, transaction
 from ._estimators.network import NetworkEstimator
 from ._graph.graph import Export, Network, Output

@@ -9,19 +9,19 @@ from numpy import ndarray  # np.ndarray is slow to look up, beside the time of o
 from ._backends import beside, namespace_of
 from ._backends.spec import UNSCALED, Affine
 from ._data.inputs import FLOAT32
-from ._data.scaling import ErrorUnits
+from ._data.units import ErrorUnits
 from ._estimators.attributes import per_column
 from ._estimators.base import row_wise
 from ._estimators.subspace import Subspace, as_layer
+from ._linear.fitted import Decomposition, FittedSubspace
 from ._linear.projection import DECODER, ENCODER
-from ._models.fitted import Decomposition, FittedSubspace
 from ._parameters import AUTO, FLAG, RANDOM_STATE, integer, number, one_of, parameter
 from ._types import Array, Matrix
 
 __all__ = ["PCA", "LinearAutoencoder"]
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _AsFitted:
     """By which a call tells that the public attributes are still those of the fit."""
 

@@ -1,6 +1,5 @@
 """The seam on the C++ core."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -55,7 +54,7 @@ class CppProgram:
             (
                 op.name,
                 [nodes[name] for name in inputs],
-                dataclasses.asdict(op) | {key: tensors[name] for key, name in op.tensors().items()},
+                op.options() | {key: tensors[name] for key, name in op.tensors().items()},
             )
             for _, op, inputs in graph.nodes
         ]

@@ -4,7 +4,6 @@ import copy
 import functools
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Concatenate, NoReturn, ParamSpec, TypeVar, cast
 
@@ -21,7 +20,7 @@ from .._backends.cpp import array_runner
 from .._backends.spec import UNSCALED, Affine, Backend, Examples, Table
 from .._data.columns import ColumnStats
 from .._data.inputs import READABLE, as_matrix, column_labels, for_sklearn, is_dask, result_type
-from .._data.scaling import ErrorUnits
+from .._data.units import ErrorUnits
 from .._graph.errors import error_graph
 from .._graph.graph import Export, Graph, Network
 from .._parameters import CommonParameters, declared
@@ -77,12 +76,11 @@ def row_wise(method: Callable[[Model, Any], Matrix]) -> Callable[[Model, Any], M
     return run
 
 
-@dataclass(eq=False, repr=False)
 class Estimator(BaseEstimator, CommonParameters):
     """Files, export and other estimators know it by its three ``__eigencoder_`` methods alone."""
 
     def __eigencoder_state__(self) -> Any:
-        """All that was fitted, as one of the records in _models/fitted.py."""
+        """All that was fitted, as a record from the fitted.py of _models or _linear."""
         raise NotImplementedError
 
     def __eigencoder_adopt__(self, fitted: Any) -> None:

@@ -1,7 +1,6 @@
 """What the four networks share: their fitted state, and running it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
@@ -20,7 +19,6 @@ from .._types import Array, Matrix
 from .base import Encoder, column_names
 
 
-@dataclass(eq=False, repr=False)
 class NetworkEstimator(Encoder, NetworkParameters):
     def __eigencoder_state__(self) -> FittedNetwork:
         # The public attributes rule, since users edit and assign them.

@@ -12,15 +12,15 @@ from sklearn.exceptions import NotFittedError
 from .._backends import namespace_of, on_device
 from .._backends.spec import UNSCALED, Affine
 from .._data.inputs import FLOAT32, as_weights, is_dask, result_type
-from .._data.scaling import ErrorUnits
+from .._data.units import ErrorUnits
 from .._graph.graph import Export, Network, Output
 from .._linear import routes
+from .._linear.fitted import Decomposition, FittedSubspace
 from .._linear.problem import RESOLUTION, NotFinite, Request, Spectrum
 from .._linear.projection import AUTOENCODER, CODES, DECODER, ENCODER
 from .._linear.selection import by_evidence, by_variance_fraction
 from .._linear.summary import Summarizer, Summary, merge
 from .._models.export import RESULT, WHITENED, in_user_units
-from .._models.fitted import Decomposition, FittedSubspace
 from .._parameters import ANYTHING, is_integer, number, parameter
 from .._types import Array, Matrix
 from .attributes import ColumnsOfAxes, SolvedOnUse
@@ -42,8 +42,10 @@ def as_layer(axes: Array) -> Array:
     return axes if len(axes) else np.zeros((1, axes.shape[1]), axes.dtype)
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False, repr=False, init=False)
 class Subspace(Encoder):
+    """A model of orthogonal axes."""
+
     n_components: int | float | str | None = parameter(None, ANYTHING, positional=True)
 
     _centre: ClassVar[bool]

@@ -1,6 +1,5 @@
 """What the classifier and the regressor share."""
 
-from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -19,7 +18,6 @@ from .base import column_names, transaction
 from .network import NetworkEstimator
 
 
-@dataclass(eq=False, repr=False)
 class SupervisedNetwork(SupervisedParameters, NetworkEstimator):
     _loss: ClassVar[str]
 

@@ -1,6 +1,5 @@
 """The kinds of entry in the schema. Each writes a value, and checks it on reading."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
@@ -122,7 +121,7 @@ class GraphOf(NamedTuple):
     def write(self, value: Any, path: str, file: Writing) -> Any:
         network = self.to_network(value)
         nodes = [
-            {"name": name, "op": op.name, "inputs": list(inputs), "options": dataclasses.asdict(op)}
+            {"name": name, "op": op.name, "inputs": list(inputs), "options": op.options()}
             for name, op, inputs in network.graph.nodes
         ]
         named = network.named().items()

@@ -13,14 +13,13 @@ from .._data.columns import ColumnStats
 from .._data.scaling import Space
 from .._data.survey import Survey
 from .._data.targets import Numbers
+from .._linear.fitted import Decomposition, FittedSubspace
 from .._linear.problem import Columns
 from .._linear.summary import Summary
 from .._models.dense import Stack
 from .._models.fitted import (
-    Decomposition,
     FittedDetector,
     FittedNetwork,
-    FittedSubspace,
     Grouping,
     History,
 )

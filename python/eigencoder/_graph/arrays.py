@@ -25,7 +25,7 @@ class Arrays(NamedTuple):
         return self.fuse(functools.partial(formula, self.xp, *options))
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Step:
     """One block of rows on its way through a graph."""
 

@@ -1,10 +1,9 @@
 """Graphs: which ops run on which values and tensors. Shapes follow from the tensors."""
 
-import dataclasses
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,7 +21,7 @@ class Node(NamedTuple):
     inputs: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Graph:
     """The last node is the result. Training lowers the sum of all nodes that are losses."""
 
@@ -143,10 +142,8 @@ class Builder:
             if op == Input():
                 renamed[name] = source
                 continue
-            own: dict[str, Any] = {field: prefix + old for field, old in op.tensors().items()}
-            renamed[name] = self.add(
-                prefix + name, dataclasses.replace(op, **own), *(renamed[v] for v in inputs)
-            )
+            own = op.options() | {field: prefix + old for field, old in op.tensors().items()}
+            renamed[name] = self.add(prefix + name, type(op)(**own), *(renamed[v] for v in inputs))
         return renamed[graph.nodes[-1].name]
 
     def graph(self, frozen: Iterable[str] = ()) -> Graph:

@@ -1,7 +1,6 @@
 """What an op is. Each has a file in ops/, and its twin in cpp/network/ops/."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol, TypeAlias
 
 from .._types import Matrix
@@ -33,9 +32,11 @@ class Writer(Protocol):
         """A column of whole numbers as a vector of integers."""
 
 
-@dataclass(frozen=True)
 class Op:
-    """Its fields are its options, and go by these names to the C++ twin and into model files."""
+    """Its fields are its options, and go by these names to the C++ twin and into model files.
+
+    Options are not changed once set. A dataclass's own eq and repr would slow the import.
+    """
 
     name: ClassVar[str]
     # The fields that name tensors: those with a gradient, those of them under penalties, the rest.
@@ -50,6 +51,15 @@ class Op:
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
             OPS[cls.name] = cls
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(repr, vars(self).values()))})"
+
+    def options(self) -> dict[str, Any]:
+        return dict(vars(self))
 
     def tensors(self, fields: tuple[str, ...] | None = None) -> dict[str, str]:
         """By field, the names of the tensors that it is given: all, or those in ``fields``."""
@@ -67,7 +77,6 @@ class Op:
         raise NotImplementedError
 
 
-@dataclass(frozen=True)
 class Loss(Op):
     """Gives one number per row, from a prediction and its target."""
 

@@ -1,4 +1,4 @@
-"""All that a fit leaves behind, for each kind of model. Model files hold exactly this."""
+"""All that the fit of a network or a detector leaves behind. Model files hold exactly this."""
 
 from typing import Any, NamedTuple
 
@@ -7,8 +7,6 @@ from .._data.classes import Classes
 from .._data.scaling import Space
 from .._data.survey import Survey
 from .._data.targets import Numbers
-from .._linear.problem import Columns
-from .._linear.summary import Summary
 from .._training.dataset import TrainingState
 from .._types import Array
 from .dense import Stack
@@ -37,23 +35,6 @@ class FittedNetwork(NamedTuple):
     def scalings(self) -> tuple[Affine, Affine]:
         """Of the inputs and of the outputs."""
         return self.space.scaling, (self.targets or self.space).scaling
-
-
-class Decomposition(NamedTuple):
-    """What lies behind a linear model's public attributes, with the digits that float32 drops."""
-
-    columns: Columns
-    scaling: Affine
-    squares: Array  # along each axis
-    remainder: float  # the sum of squares outside the axes
-    deviations: Array | None = None  # what whitening divides by; zero where there is only rounding
-
-
-class FittedSubspace(NamedTuple):
-    single: bool
-    summary: Summary | None
-    decomposition: Decomposition | None  # None until a summary is solved
-    attributes: dict[str, Any]  # the public ones, which users may have assigned
 
 
 class Grouping(NamedTuple):

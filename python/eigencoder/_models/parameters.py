@@ -30,8 +30,10 @@ _WEIGHT_PER_CLASS = Rule(
 )
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False, repr=False, init=False)
 class NetworkParameters(CommonParameters):
+    """Those that all four networks have."""
+
     hidden_layer_sizes: Sequence[int] | int = parameter(
         (256, 32), one_or_more(integer(1)), positional=True
     )
@@ -59,8 +61,10 @@ class NetworkParameters(CommonParameters):
     random_state: Any = parameter(None, RANDOM_STATE)
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False, repr=False, init=False)
 class AutoencoderParameters(NetworkParameters):
+    """Of the two autoencoders."""
+
     tied: bool = parameter(False, FLAG)
     code_activation: str = parameter("auto", AUTO | ACTIVATION)
     output_activation: str = parameter("auto", AUTO | ACTIVATION)
@@ -69,8 +73,10 @@ class AutoencoderParameters(NetworkParameters):
     trim_fraction: float = parameter(0.0, RATE)
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False, repr=False, init=False)
 class SupervisedParameters(NetworkParameters):
+    """Of the classifier and the regressor."""
+
     hidden_layer_sizes: Sequence[int] | int = parameter(
         (128, 128), one_or_more(integer(1)), positional=True
     )
@@ -81,7 +87,9 @@ class SupervisedParameters(NetworkParameters):
     unlabeled_label: Any = parameter(None, ANYTHING)
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False, repr=False, init=False)
 class ClassifierParameters(SupervisedParameters):
+    """Of the classifier alone."""
+
     class_weight: Any = parameter(None, one_of(None, "balanced") | _WEIGHT_PER_CLASS)
     self_training: bool = parameter(True, FLAG)

@@ -8,7 +8,7 @@ from ..arrays import Step
 from ..op import Op, Shapes, Traced, Writer, require_shape
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class CellErrors(Op):
     """A gap stays NaN without ``gap_costs``, and with them costs its row's average."""
 

@@ -10,7 +10,7 @@ from ..arrays import Step
 from ..op import Op, Shapes, Traced, Writer, require_shape
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Choose(Op):
     """The first input is a column of numbers, and the others are the candidates."""
 

@@ -1,7 +1,6 @@
 """Minus the log-probability of a row's class, from logits and the class's index."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from ..._types import Matrix
 from ..arrays import Step
@@ -9,7 +8,6 @@ from ..op import Loss, Shapes, Traced, Writer
 from .softmax import log_softmax
 
 
-@dataclass(frozen=True)
 class ClassEntropy(Loss):
     name = "class_entropy"
 

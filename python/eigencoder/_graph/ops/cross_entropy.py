@@ -1,5 +1,3 @@
-"""The sum of a row's cross-entropies, from logits and targets in [0, 1]."""
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,8 +13,10 @@ def _terms(xp: Any, z: Matrix, target: Matrix) -> tuple[Matrix, Matrix]:
     return softplus - z * target, 1 / (1 + xp.exp(-z)) - target
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class CrossEntropy(Loss):
+    """The sum of a row's cross-entropies, from logits and targets in [0, 1]."""
+
     gaps: bool = False  # a target may be NaN, and is then left out
 
     name = "cross_entropy"

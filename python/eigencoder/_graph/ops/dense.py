@@ -32,7 +32,7 @@ def _through(xp: Any, activation: str, delta: Matrix, y: Matrix) -> Matrix:
     return delta * (1 - y * y) if activation == "tanh" else delta * y * (1 - y)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Dense(Op):
     """activation(x @ weights + bias). A tied layer reads another's weights transposed."""
 

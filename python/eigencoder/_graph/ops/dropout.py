@@ -1,5 +1,3 @@
-"""Inverted dropout."""
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,8 +11,10 @@ def _thin(xp: Any, x: Matrix, draws: Matrix, rate: Any, boost: Any) -> Matrix:
     return x * (draws > rate) * boost
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Dropout(Op):
+    """Inverted dropout."""
+
     rate: float
     stream: int  # of random numbers; each op of a graph has its own
 

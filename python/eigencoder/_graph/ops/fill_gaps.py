@@ -1,14 +1,12 @@
 """Puts zero in the place of NaN."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from ..._types import Matrix
 from ..arrays import Step, zero_where_nan
 from ..op import Op, Traced, Writer
 
 
-@dataclass(frozen=True)
 class FillGaps(Op):
     name = "fill_gaps"
 

@@ -8,7 +8,7 @@ from ..arrays import Step
 from ..op import Op, Shapes, Traced, Writer
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Input(Op):
     """The rows of the call's "inputs" or "targets", once that table's scaling is applied."""
 

@@ -1,5 +1,3 @@
-"""The number of the centre that is nearest each row, over the columns that are not NaN."""
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,8 +14,10 @@ def distances(xp: Any, rows: Matrix, centres: Matrix) -> Matrix:
     return squares - 2 * (xp.where(gaps, 0, rows) @ centres.T)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Nearest(Op):
+    """The number of the centre that is nearest each row, over the columns that are not NaN."""
+
     centres: str
 
     name = "nearest"

@@ -1,5 +1,3 @@
-"""The corruption that a denoiser learns to undo."""
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -25,8 +23,10 @@ def _sprinkle(
     return xp.where(draws < level, xp.where(draws + draws < level, pepper, salt), x)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Noise(Op):
+    """The corruption that a denoiser learns to undo."""
+
     kind: str
     table: str  # three rows: each column's level, its pepper and its salt
     stream: int  # of random numbers; each op of a graph has its own

@@ -1,5 +1,3 @@
-"""Each row of the first input, less the centre whose number is the second."""
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,8 +8,10 @@ from ..arrays import Step
 from ..op import Op, Shapes, Traced, Writer, require_shape
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Recentre(Op):
+    """Each row of the first input, less the centre whose number is the second."""
+
     centres: str
 
     name = "recentre"

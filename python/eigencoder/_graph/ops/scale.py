@@ -14,7 +14,7 @@ def clamp(xp: Any, x: Matrix, lowest: Matrix, highest: Matrix) -> Matrix:
     return xp.where(xp.isfinite(x), xp.minimum(xp.maximum(x, lowest), highest), x)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Scale(Op):
     """(x - shift) * factor of x clamped between the limits, or the ``inverse`` of that."""
 

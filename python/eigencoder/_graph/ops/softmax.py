@@ -1,7 +1,6 @@
 """Turns each row of logits into probabilities."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from ..._types import Matrix
@@ -14,7 +13,6 @@ def log_softmax(xp: Any, z: Matrix) -> Matrix:
     return shifted - xp.log(xp.exp(shifted).sum(axis=1, keepdims=True))
 
 
-@dataclass(frozen=True)
 class Softmax(Op):
     """For prediction. Training puts ClassEntropy on the logits."""
 

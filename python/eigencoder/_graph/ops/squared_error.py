@@ -1,5 +1,3 @@
-"""The sum of a row's squared errors."""
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,8 +6,10 @@ from ..arrays import Step, zero_where_nan
 from ..op import Loss, Shapes, Traced, Writer, require_shape
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class SquaredError(Loss):
+    """The sum of a row's squared errors."""
+
     units: str | None = None  # what each column's error is multiplied by
     gaps: bool = False  # a target may be NaN, and is then left out
 
