@@ -83,6 +83,7 @@ foreach(isa IN LISTS EIGENCODER_ISAS)
     cpp/linear/byte_scatter.cpp
     cpp/linear/columns.cpp
     cpp/linear/decompositions.cpp
+    cpp/linear/divide.cpp
     cpp/linear/moments.cpp
     cpp/linear/reduction.cpp
     cpp/linear/sparse.cpp

@@ -55,6 +55,32 @@ def test_reduction_needs_no_help_from_lapack(rng, kind):
         assert_top_pairs(A, found, rows.T)
 
 
+def tridiagonal(diagonal, coupling):
+    return np.diag(diagonal * 1.0) + np.diag(coupling, 1) + np.diag(coupling, -1)
+
+
+@pytest.mark.parametrize("size", [1, 2, 23, 25, 49, 64, 129, 300])
+def test_whole_spectra_need_no_help_from_lapack(rng, size):
+    steps, noise = np.arange(size), rng.normal(size=(size, size))
+    grades = np.logspace(-150, 0, size)
+    matrices = [
+        *(rotated(spectrum(size, rng), rng) for spectrum in SPECTRA.values()),
+        tridiagonal(np.abs(steps - size // 2), np.ones(size - 1)),
+        tridiagonal(np.abs(steps % 21 - 10), np.where(steps[1:] % 21, 1, 1e-9)),
+        tridiagonal(steps % 3, rng.normal(size=size - 1) * 10.0 ** rng.integers(-18, 1, size - 1)),
+        (noise + noise.T) * np.outer(grades, grades),
+        (noise + noise.T) * np.outer(grades[::-1], grades[::-1]),
+    ]
+    for A in matrices:
+        values, rows = core.largest_eigenpairs(A, size, 3)
+        tolerance = 1e-13 * np.abs(values).max()
+        assert_allclose(values, np.linalg.eigvalsh(A), rtol=0, atol=tolerance)
+        assert_allclose(rows @ A, values[:, None] * rows, rtol=0, atol=tolerance)
+        assert_allclose(rows @ rows.T, np.eye(size), atol=1e-13)
+        half = size // 2 + 1
+        np.testing.assert_array_equal(core.largest_eigenpairs(A, half, 1)[1], rows[-half:])
+
+
 @pytest.mark.parametrize("kind", SPECTRA)
 def test_large_matrices(rng, kind):
     A = rotated(SPECTRA[kind](1300, rng), rng)

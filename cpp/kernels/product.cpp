@@ -134,7 +134,7 @@ Index tile_height(Index remaining) {
 
 template <class T>
 void multiply(const PanelMatrix<T>& a, Range rows, Range depth, Strip<const T> b, Index cols,
-              Strip<SumOf<T>> c, Lookahead* lookahead) {
+              Strip<SumOf<T>> c, Lookahead* lookahead, Write write) {
   const Index step =
       depth.size() <= kDepthBlock
           ? kDepthBlock
@@ -148,7 +148,7 @@ void multiply(const PanelMatrix<T>& a, Range rows, Range depth, Strip<const T> b
       kernel(a.at(row, k), a.panel_stride(), std::min(step, depth.end - k),
              {b.data + k * b.stride, b.stride}, cols,
              {c.data + (row - rows.begin) * c.stride, c.stride},
-             k == depth.begin ? Write::replace : Write::add);
+             k == depth.begin ? write : Write::add);
       row += height;
     }
   }
@@ -177,9 +177,9 @@ void multiply_transposed(std::span<const PanelPair<T>> pairs, Index depth, Index
 }
 
 template void multiply(const PanelMatrix<float>&, Range, Range, Strip<const float>, Index,
-                       Strip<float>, Lookahead*);
+                       Strip<float>, Lookahead*, Write);
 template void multiply(const PanelMatrix<double>&, Range, Range, Strip<const double>, Index,
-                       Strip<double>, Lookahead*);
+                       Strip<double>, Lookahead*, Write);
 template void multiply_in_place(Strip<const float>, Index, Index, Strip<const float>, Index,
                                 Strip<float>);
 template void multiply_in_place(Strip<const double>, Index, Index, Strip<const double>, Index,
@@ -194,7 +194,7 @@ template void multiply_transposed(std::span<const PanelPair<IntegerWord>>, Index
 #endif
 #ifdef __AVX512BF16__
 template void multiply(const PanelMatrix<BfloatWord>&, Range, Range, Strip<const BfloatWord>, Index,
-                       Strip<float>, Lookahead*);
+                       Strip<float>, Lookahead*, Write);
 template void multiply_transposed(std::span<const PanelPair<BfloatWord>>, Index, Index, Index,
                                   Strip<float>, Write);
 #endif

@@ -39,11 +39,13 @@ class Lookahead {
   Index burst_ = 0;
 };
 
+enum class Write : bool { replace, add };
+
 // c = a[rows, depth] * b[depth, :cols]. `depth` starts at a panel of a. With masked loads, b is not
 // read past `cols`.
 template <class T>
 void multiply(const PanelMatrix<T>& a, Range rows, Range depth, Strip<const T> b, Index cols,
-              Strip<SumOf<T>> c, Lookahead* lookahead = nullptr);
+              Strip<SumOf<T>> c, Lookahead* lookahead = nullptr, Write write = Write::replace);
 
 // The same for a row-major a, read where it lies: worth it when b is too narrow to repay a copy.
 template <class T>
@@ -56,8 +58,6 @@ struct PanelPair {
   const T* a;
   const T* b;
 };
-
-enum class Write : bool { replace, add };
 
 // c = the sum over the pairs of a^T * b, where a is depth x rows and b is depth x cols.
 template <class T>

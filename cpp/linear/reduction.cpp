@@ -2,14 +2,19 @@
 // cost does not depend on how the eigenvalues are spaced.
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "kernels/product.hpp"
 #include "kernels/transfer.hpp"
 #include "linear/decompositions.hpp"
-#include "linear/tridiagonal.hpp"
+#include "linear/divide.hpp"
+#include "linear/reflections.hpp"
 
 namespace eigencoder {
 namespace {
+
+// Beyond a third of the spectrum, divide and conquer is faster than inverse iteration.
+constexpr Index kManyPairs = 3;
 
 // Adds what `Count` rows of a lower triangle contribute to y = A * x, reading each entry once.
 template <class T, int Count>
@@ -142,6 +147,8 @@ class Reduction {
     });
   }
 
+  [[nodiscard]] Reflections reflections() const { return {storage_, strengths_, team_}; }
+
  private:
   static constexpr Index kBatch = 12;
   static constexpr Index kMostTasks = 16;
@@ -230,6 +237,49 @@ class Reduction {
   Team& team_;
 };
 
+// For much of the spectrum. All pairs of the tridiagonal matrix are found, and the wanted vectors
+// go back through the reflections in blocks.
+bool many_eigenpairs(Reduction<double>& reduction, double* values, const Output& vectors,
+                     Team& team) {
+  const Index size = vectors.cols;
+  std::vector<double> all_values(size);
+  PanelMatrix<double> all_vectors(size, size);
+  if (!all_eigenpairs(reduction.run(), all_values.data(), all_vectors, team)) return false;
+  std::vector<Index> order(size);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](Index i) { return all_values[i]; });
+  const auto wanted = std::span(order).last(vectors.rows);
+  const Reflections reflections = reduction.reflections();
+  constexpr Index kStep = 8 * kTileRows;
+  team.run(ceil_div(vectors.rows, kStep), vectors.rows * size * size,
+           [&](Index task, int /*thread*/) {
+             const Range rows = nth_block(task, kStep, vectors.rows);
+             PanelMatrix<double> block(rows.size(), size, Contents::unset);
+             for (Index i = 0; i < rows.size(); ++i) {
+               const Index source = wanted[rows.begin + i];
+               values[rows.begin + i] = all_values[source];
+               for (Index col = 0; col < size; col += kPanelWidth<double>) {
+                 std::copy_n(all_vectors.at(source, col), kPanelWidth<double>, block.at(i, col));
+               }
+             }
+             reflections.apply(block, rows.size());
+             unpack(block, vectors, rows);
+           });
+  return true;
+}
+
+template <class T>
+bool find_eigenpairs(Reduction<T>& reduction, double* values, const Output& vectors, Team& team) {
+  if constexpr (std::is_same_v<T, double>) {
+    if (kManyPairs * vectors.rows > vectors.cols)
+      return many_eigenpairs(reduction, values, vectors, team);
+  }
+  auto rows = map_of(vectors);
+  if (!largest_eigenpairs(reduction.run(), values, rows, team)) return false;
+  reduction.transform_back(rows);
+  return true;
+}
+
 }  // namespace
 
 bool largest_eigenpairs(const DenseView& matrix, double* values, const Output& vectors,
@@ -242,9 +292,7 @@ bool largest_eigenpairs(const DenseView& matrix, double* values, const Output& v
     }
     Team team(resources_for(size * size * size, resources));
     Reduction<T> reduction(matrix, scale, team);
-    auto rows = map_of(vectors);
-    if (!largest_eigenpairs(reduction.run(), values, rows, team)) return false;
-    reduction.transform_back(rows);
+    if (!find_eigenpairs(reduction, values, vectors, team)) return false;
     Eigen::Map<Eigen::VectorXd>(values, vectors.rows) *= scale;
     return true;
   });

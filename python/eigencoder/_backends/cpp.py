@@ -11,10 +11,8 @@ from .._native.machine import default_threads
 from .._types import Array, Matrix
 from .spec import Affine, Examples, Operand, OptimizerState, Settings, Table
 
-# Up to this size Eigen's QR algorithm is fastest; to twice that, if most of the spectrum is wanted.
+# Up to this size, Eigen's QR algorithm is fastest.
 LARGEST_SMALL_SPECTRUM = 20
-# Above this size, LAPACK's divide and conquer is, if most of the spectrum is wanted.
-_LARGEST_OWN_SPECTRUM = 128
 
 
 def _part(matrix: Matrix) -> Any:
@@ -162,13 +160,12 @@ class CppBackend:
 
     def eigh(self, matrix: Matrix, count: int) -> tuple[Array, Array]:
         size = len(matrix)
-        pairs = None
-        if size <= LARGEST_SMALL_SPECTRUM * (1 + (2 * count > size)):
+        if size <= LARGEST_SMALL_SPECTRUM:
             pairs = core.all_eigenpairs(matrix.astype(np.float64, order="C"))
-        elif size <= _LARGEST_OWN_SPECTRUM or 3 * count <= size:
+        else:
             # Like NumPy, this finds the bulk of a spectrum in float64, whatever the input.
-            matrix = np.require(matrix, None if 3 * count <= size else np.float64, ["C", "A"])
-            pairs = core.largest_eigenpairs(matrix, count, self._threads())
+            own = np.require(matrix, None if 3 * count <= size else np.float64, ["C", "A"])
+            pairs = core.largest_eigenpairs(own, count, self._threads())
         if pairs is None:
             values, columns = np.linalg.eigh(matrix)
             pairs = values, columns.T
