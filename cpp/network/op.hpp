@@ -157,7 +157,8 @@ class Binder {
  private:
   [[nodiscard]] Index place_of(std::string_view name) const {
     const Index place = options.integer(name);
-    expect(place >= 0 && place < std::ssize(tensors.given), "a tensor is missing");
+    expect(place >= 0 && place < std::ssize(tensors.given),
+           "coefs_ or intercepts_ has too few entries");
     return place;
   }
 

@@ -84,6 +84,8 @@ class Network(NamedTuple):
     tensors: list[Array]
 
     def named(self) -> dict[str, Array]:
+        if len(self.tensors) != len(self.graph.tensors):
+            raise ValueError("coefs_ or intercepts_ has too few or too many entries.")
         return dict(zip(self.graph.tensors, self.tensors, strict=True))
 
     def trained(self) -> list[Array]:
