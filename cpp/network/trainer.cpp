@@ -110,7 +110,6 @@ class PanelTrainer final : public Trainer {
 
   void write(Slot slot, Index tensor, const DenseView& values) override {
     gather(values, {0, values.rows}, {0, values.cols}, matrix(slot, tensor));
-    if (slot == Slot::value) parameters_[tensor].value.refresh({0, values.rows}, {0, values.cols});
   }
 
  private:

@@ -32,6 +32,7 @@ class Trainer {
 
   // Of a trained tensor.
   virtual void read(Slot slot, Index tensor, const Output& output) = 0;
+  // For the optimizer's state, not the value.
   virtual void write(Slot slot, Index tensor, const DenseView& values) = 0;
 };
 

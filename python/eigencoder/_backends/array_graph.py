@@ -76,8 +76,9 @@ class ArrayProgram:
     def _projection(self) -> Dense | None:
         """The layer, if the graph is one product, for which sparse rows can stay sparse."""
         last = self._graph.nodes[-1].op
-        plain = len(self._graph.nodes) == 2 and isinstance(last, Dense) and last.bias is None
-        return last if plain and isinstance(last, Dense) and last.activation == "identity" else None
+        if len(self._graph.nodes) != 2 or not isinstance(last, Dense):
+            return None
+        return last if last.bias is None and last.activation == "identity" else None
 
     def _map_rows(
         self,

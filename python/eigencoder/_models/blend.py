@@ -103,7 +103,7 @@ def blend(stack: Stack, linear: Linear, shares: tuple[float, float]) -> Stack:
     for layer in stack.layers:
         own = np.zeros((len(reading), stack.coefs[layer.weights].shape[1]))
         own[: len(stack.coefs[layer.weights])] = stack.coefs[layer.weights]
-        bias = stack.bias_of(layer)
+        bias = stack.intercepts[layer.bias]
         if layer is stack.layers[-1]:
             through = reading @ writing
             coefs.append(shares[0] * own + shares[1] * through)

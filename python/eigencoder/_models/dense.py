@@ -24,7 +24,7 @@ _CACHE_LINE, _WIDE_BYTES = 64, 2**15
 
 class Layer(NamedTuple):
     weights: int  # a place in Stack.coefs
-    bias: int | None = None  # a place in Stack.intercepts
+    bias: int  # a place in Stack.intercepts
     transposed: bool = False  # a tied layer reads another's weights transposed
     activation: str = "identity"  # or "softmax"
 
@@ -46,7 +46,7 @@ def layer_name(depth: int) -> str:
 
 
 def _builder(layers: tuple[Layer, ...], coefs: int, intercepts: int) -> Builder:
-    if any(layer.weights >= coefs or (layer.bias or -1) >= intercepts for layer in layers):
+    if any(layer.weights >= coefs or layer.bias >= intercepts for layer in layers):
         raise ValueError("coefs_ or intercepts_ has too few entries for the network.")
     names = [f"weights.{i}" for i in range(coefs)] + [f"bias.{i}" for i in range(intercepts)]
     return Builder(names)
@@ -54,8 +54,7 @@ def _builder(layers: tuple[Layer, ...], coefs: int, intercepts: int) -> Builder:
 
 def _dense(layer: Layer) -> Dense:
     activation = "identity" if layer.activation == "softmax" else layer.activation
-    bias = None if layer.bias is None else f"bias.{layer.bias}"
-    return Dense(f"weights.{layer.weights}", bias, layer.transposed, activation)
+    return Dense(f"weights.{layer.weights}", f"bias.{layer.bias}", layer.transposed, activation)
 
 
 def _add_layers(build: Builder, x: str, layers: tuple[Layer, ...], gaps: bool) -> str:
@@ -157,15 +156,11 @@ class Stack(NamedTuple):
         stored = self.coefs[layer.weights]
         return stored.T if layer.transposed else stored
 
-    def bias_of(self, layer: Layer) -> Array:
-        assert layer.bias is not None
-        return self.intercepts[layer.bias]
-
     def widths(self) -> list[int]:
         return [len(self.coefs[0]), *(self.weights_of(layer).shape[1] for layer in self.layers)]
 
     def aligned(self) -> "Stack":
-        """A few rows read wide weights in place, and a sixth faster if they start a cache line."""
+        """A few rows read wide weights in place, which is faster from the start of a cache line."""
         return self._replace(coefs=list(map(_aligned, self.coefs)))
 
     def first(self, depth: int) -> "Stack":

@@ -122,7 +122,7 @@ def carry_code(stack: Stack, code: LinearCode, decodes: bool, final: bool = Fals
     # The signal is (input of the layer - level) @ reading.
     level, reading = code.level, code.reading
     for layer in stack.layers:
-        weights, bias = stack.weights_of(layer), stack.bias_of(layer)
+        weights, bias = stack.weights_of(layer), stack.intercepts[layer.bias]
         activation = layer.activation
         if decodes and layer is stack.layers[-1]:
             # A sigmoid is matched in value and slope at the mean.

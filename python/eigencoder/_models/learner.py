@@ -135,10 +135,10 @@ class Learner:
         self._progress = session.state()
 
     def fitted(self, survey: Survey | None, targets: Any = None) -> FittedNetwork:
+        # A stream replaces its weights at once, so a copy would not repay.
+        stack = self.stack if self._progress.steps else self.stack.aligned()
         return FittedNetwork(
-            self.stack
-            if self._progress.steps
-            else self.stack.aligned(),  # a stream moves on at once
+            stack,
             len(self.recipe.widths) - 1,
             self._settings.single,
             self._settings.seed,

@@ -135,7 +135,7 @@ def fit(
     )
     learner.start_from_pca(everything, decodes=False)
     for stage in learner.recipe.pretraining:
-        learner.pretrain_layer(everything, stage, Layer(0, transposed=True))
+        learner.pretrain_layer(everything, stage, Layer(0, 0, transposed=True))
     _learn_labels(learner, labelled.scaled(*scalings), everything, guessed, validation)
     return learner.fitted(_survey_to_keep(given, survey, encoder), targets)
 
