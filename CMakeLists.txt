@@ -79,6 +79,7 @@ foreach(isa IN LISTS EIGENCODER_ISAS)
     cpp/kernels/gather.cpp
     cpp/kernels/machine.cpp
     cpp/kernels/product.cpp
+    cpp/kernels/right_factor.cpp
     cpp/kernels/unpack.cpp
     cpp/linear/byte_scatter.cpp
     cpp/linear/columns.cpp

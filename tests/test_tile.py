@@ -1,6 +1,7 @@
 """The register tile in float32 and float64, through each kind of product that runs on it.
 
-A tile is up to 6 rows by one panel, which holds 4 to 64 numbers, as the instruction set has it.
+A tile is up to 6 rows by one panel, or 12 by half of one. A panel holds 4 to 64 numbers,
+as the instruction set has it.
 """
 
 import itertools
@@ -13,8 +14,8 @@ from numpy.testing import assert_array_equal
 import eigencoder as ec
 from eigencoder._native import core
 
-# Up to 24 rows split in every way that tiles share a remainder; callers cut at 24, 48 and 64.
-HEIGHTS = [*range(1, 26), 47, 48, 49, 63, 64, 65]
+# Up to 36 rows split in every way that tiles share a remainder; callers cut at 24, 48 and 64.
+HEIGHTS = [*range(1, 38), 47, 48, 49, 63, 64, 65]
 WIDTHS = [*range(1, 66), 127, 128, 129]
 # Depth is read panel by panel, in equal blocks of at most 256, or in blocks of 252 if transposed.
 DEPTHS = [
@@ -145,6 +146,17 @@ def test_bits_do_not_depend_on_which_factor_is_copied(rng, dtype, depth):
     assert_array_equal(rows_in_place(a, b), expected)
     assert_array_equal(weights_in_place(a, b), expected)
     assert_array_equal(weights_in_place(a, np.asfortranarray(b)), expected)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("rows", [1, 2, 3])
+def test_a_few_rows_have_the_bits_of_many(rng, dtype, order, rows):
+    """They sweep the right factor in the order of its memory."""
+    for depth, cols in zip(itertools.cycle(DEPTHS), [*WIDTHS, *WIDTHS, 1100, 2500]):
+        a, b = (rng.normal(size=shape).astype(dtype) for shape in ((rows, depth), (depth, cols)))
+        laid_out = np.asarray(b, order=order)
+        for view in (laid_out, laid_out[::-1].copy(order)[::-1], amid_nan(laid_out, 1)):
+            assert_array_equal(weights_in_place(a, view), packed(a, b), (depth, cols))
 
 
 @pytest.mark.parametrize("multiply", ON_THE_CORE)

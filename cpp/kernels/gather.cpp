@@ -1,6 +1,5 @@
 #include "kernels/transfer.hpp"
 
-#include <bit>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -11,7 +10,7 @@ namespace eigencoder {
 namespace {
 
 template <class Source>
-Source read(const std::byte* address) {
+Source read(const void* address) {
   Source value;
   std::memcpy(&value, address, sizeof value);
   return value;
@@ -33,23 +32,53 @@ struct Slab {
   }
 };
 
+// One row, or four side by side, so that each column's scaling is read once for all of them.
+template <class Source, int Rows, class T, class Convert>
+void convert_rows(const Slab<T> slab, Index first, const Convert convert) {
+  const Index ahead = std::max<Index>(Rows, 2048 / (slab.cols * Index{sizeof(Source)}));
+  std::array<const std::byte*, Rows> sources;
+  std::array<const std::byte*, Rows> upcoming;
+  for (Index i = 0; i < Rows; ++i) {
+    sources[i] = slab.row(first + i);
+    upcoming[i] = first + i + ahead < slab.rows.size() ? slab.row(first + i + ahead) : sources[i];
+  }
+  for_each_span<T>(slab.cols, [&](Index col, auto count) {
+    for (const std::byte* row : upcoming) {
+      for (Index byte = 0; byte < count * Index{sizeof(Source)}; byte += kCacheLineBytes) {
+        __builtin_prefetch(row + col * sizeof(Source) + byte, 0, 2);
+      }
+    }
+    T* out = slab.target.at(first, col);
+#pragma omp simd
+    for (Index j = 0; j < count(); ++j) {
+      const auto at = [&](Index i) {
+        return convert(read<Source>(sources[i] + (col + j) * sizeof(Source)), col + j);
+      };
+      if constexpr (Rows == 1) {
+        out[j] = at(0);
+      } else {
+        // All are read before any is stored, since a store might alias the scaling.
+        const T a = at(0);
+        const T b = at(1);
+        const T c = at(2);
+        const T d = at(3);
+        out[j] = a;
+        out[j + kPanelWidth<T>] = b;
+        out[j + 2 * kPanelWidth<T>] = c;
+        out[j + 3 * kPanelWidth<T>] = d;
+      }
+    }
+  });
+}
+
 template <class Source, class T, class Convert>
 void convert_row_major(const Slab<T> slab, const Convert convert) {
-  const Index ahead = std::max<Index>(1, 2048 / (slab.cols * Index{sizeof(Source)}));
-  for (Index i = 0; i < slab.rows.size(); ++i) {
-    const std::byte* source = slab.row(i);
-    const std::byte* upcoming = i + ahead < slab.rows.size() ? slab.row(i + ahead) : source;
-    for_each_span<T>(slab.cols, [&](Index col, auto count) {
-      for (Index byte = 0; byte < count * Index{sizeof(Source)}; byte += kCacheLineBytes) {
-        __builtin_prefetch(upcoming + col * sizeof(Source) + byte);
-      }
-      T* out = slab.target.at(i, col);
-#pragma omp simd
-      for (Index j = 0; j < count(); ++j) {
-        out[j] = convert(read<Source>(source + (col + j) * sizeof(Source)), col + j);
-      }
-    });
+  Index i = 0;
+  // Other types spend their time on conversion.
+  if constexpr (std::is_same_v<Source, T>) {
+    for (; i + 4 <= slab.rows.size(); i += 4) convert_rows<Source, 4>(slab, i, convert);
   }
+  for (; i < slab.rows.size(); ++i) convert_rows<Source, 1>(slab, i, convert);
 }
 
 // Converts a vector's width of columns at a time, each along its length, and transposes them.
@@ -156,17 +185,22 @@ class SlabScaling {
   // float32 arithmetic is several times faster, and with the shift in two parts a large offset
   // costs it no digits. Returns whether it has the range, and the second part is small once scaled.
   bool split(Index cols) {
-    int unfit = 0;
-#pragma omp simd reduction(+ : unfit)
+    const double* shift = shift_;
+    const double* factor = factor_;
+#pragma omp simd
     for (Index j = 0; j < cols; ++j) {
       // GCC 12's vectoriser drops the rounding of a cast to float and back, so bits are masked.
-      const auto high = std::bit_cast<double>(std::bit_cast<std::uint64_t>(shift_[j]) & kFloatBits);
+      const std::uint64_t bits = read<std::uint64_t>(shift + j) & kFloatBits;
+      const auto high = read<double>(&bits);
       high_[j] = static_cast<float>(high);
-      low_[j] = static_cast<float>(shift_[j] - high);
-      single_factor_[j] = static_cast<float>(factor_[j]);
+      low_[j] = static_cast<float>(shift[j] - high);
+      single_factor_[j] = static_cast<float>(factor[j]);
+    }
+    int unfit = 0;
+    for (Index j = 0; j < cols; ++j) {
       const float size = std::abs(single_factor_[j]);
-      unfit += static_cast<int>(size < 1e-15F) + static_cast<int>(size > 1e15F) +
-               static_cast<int>(std::abs(high_[j]) > 1e30F) +
+      unfit |= static_cast<int>(size < 1e-15F) | static_cast<int>(size > 1e15F) |
+               static_cast<int>(std::abs(high_[j]) > 1e30F) |
                static_cast<int>(std::abs(low_[j]) * size > 1);
     }
     return unfit == 0;

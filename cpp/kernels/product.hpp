@@ -41,8 +41,7 @@ class Lookahead {
 
 enum class Write : bool { replace, add };
 
-// c = a[rows, depth] * b[depth, :cols]. `depth` starts at a panel of a. With masked loads, b is not
-// read past `cols`.
+// c = a[rows, depth] * b[depth, :cols]. `depth` starts at a panel of a.
 template <class T>
 void multiply(const PanelMatrix<T>& a, Range rows, Range depth, Strip<const T> b, Index cols,
               Strip<SumOf<T>> c, Lookahead* lookahead = nullptr, Write write = Write::replace);

@@ -3,6 +3,9 @@
 
 #include <Eigen/Core>
 #include <array>
+#include <bit>
+#include <cstdint>
+#include <numbers>
 
 #include "runtime/index.hpp"
 
@@ -39,7 +42,6 @@ struct Vec {
   friend Vec min(Vec a, Vec b) { return packet::pmin(a.raw, b.raw); }
   friend Vec abs(Vec a) { return packet::pabs(a.raw); }
   friend Vec sqrt(Vec a) { return packet::psqrt(a.raw); }
-  friend Vec exp(Vec a) { return packet::pexp(a.raw); }
   friend T sum(Vec a) { return packet::predux(a.raw); }
   friend T largest(Vec a) { return packet::predux_max(a.raw); }
 
@@ -97,6 +99,23 @@ Vec<T> log(Vec<T> a) {
   }
 }
 
+inline Vec<double> exp(Vec<double> a) { return packet::pexp(a.raw); }
+
+// Half the instructions of Eigen's, and within 5e-7. Denormal results become zero.
+inline Vec<float> exp(Vec<float> a) {
+  using Bits [[gnu::vector_size(sizeof a)]] = std::uint32_t;
+  // Adding this rounds to a whole number, and leaves the exponent's bits at the mantissa's end.
+  constexpr float kRounder = 0x1.8p23F + 127;
+  const Vec<float> x = min(max(a, -88.0F), 89.0F);
+  const Vec<float> rounded = fma(x, std::numbers::log2e_v<float>, kRounder);
+  const Vec<float> r = fma(rounded - kRounder, -std::numbers::ln2_v<float>, x);
+  Vec<float> fit = 0.0082902295F;
+  for (const float term : {0.04189839F, 0.1666764F, 0.49999146F, 0.9999997F, 1.0F}) {
+    fit = fma(fit, r, term);
+  }
+  return fit * std::bit_cast<Vec<float>>(std::bit_cast<Bits>(rounded) << 23U);
+}
+
 inline Vec<float> tanh(Vec<float> a) { return packet::ptanh(a.raw); }
 
 // Eigen 3.4 has no float64 packet tanh. This one is accurate in absolute terms.
@@ -106,15 +125,44 @@ inline Vec<double> tanh(Vec<double> a) {
   return select(a < 0.0, -size, size);
 }
 
-// Transposes a square of kLanes x kLanes entries.
+// Calls body(j, column) for the columns of a square of kLanes x kLanes entries, in order.
+template <class T, class Body>
+[[gnu::always_inline]] inline void for_columns_of_square(const T* source, Index stride,
+                                                         const Body& body) {
+  packet::PacketBlock<typename Vec<T>::Packet, kLanes<T>> block;
+  for (Index i = 0; i < kLanes<T>; ++i) block.packet[i] = Vec<T>::load(source + i * stride).raw;
+  packet::ptranspose(block);
+#pragma GCC unroll 16
+  for (Index j = 0; j < kLanes<T>; ++j) body(j, Vec<T>(block.packet[j]));
+}
+
+#if defined(EIGEN_VECTORIZE_AVX) && !defined(EIGEN_VECTORIZE_AVX512)
+// Loading half a register at a time does the shuffles across halves, which are the slow ones.
+template <class Body>
+[[gnu::always_inline]] inline void for_columns_of_square(const float* source, Index stride,
+                                                         const Body& body) {
+#pragma GCC unroll 2
+  for (Index j = 0; j < 8; j += 4) {
+    const auto load = [=](Index row) {
+      return _mm256_loadu2_m128(source + (row + 4) * stride + j, source + row * stride + j);
+    };
+    const __m256 rows[4]{load(0), load(1), load(2), load(3)};
+    const __m256 top[2]{_mm256_unpacklo_ps(rows[0], rows[1]), _mm256_unpackhi_ps(rows[0], rows[1])};
+    const __m256 low[2]{_mm256_unpacklo_ps(rows[2], rows[3]), _mm256_unpackhi_ps(rows[2], rows[3])};
+#pragma GCC unroll 2
+    for (Index pair = 0; pair < 2; ++pair) {
+      body(j + 2 * pair, Vec<float>(_mm256_shuffle_ps(top[pair], low[pair], 0x44)));
+      body(j + 2 * pair + 1, Vec<float>(_mm256_shuffle_ps(top[pair], low[pair], 0xEE)));
+    }
+  }
+}
+#endif
+
+// Transposes such a square.
 template <class T>
 void transpose_square(const T* source, Index source_stride, T* target, Index target_stride) {
-  packet::PacketBlock<typename Vec<T>::Packet, kLanes<T>> block;
-  for (Index i = 0; i < kLanes<T>; ++i) {
-    block.packet[i] = Vec<T>::load(source + i * source_stride).raw;
-  }
-  packet::ptranspose(block);
-  for (Index i = 0; i < kLanes<T>; ++i) Vec<T>(block.packet[i]).store(target + i * target_stride);
+  for_columns_of_square(source, source_stride,
+                        [=](Index j, Vec<T> column) { column.store(target + j * target_stride); });
 }
 
 // The same for `rows` x `cols` entries of a square. The target's rows are written whole.

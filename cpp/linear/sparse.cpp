@@ -11,7 +11,7 @@ void sparse_product(const SparseView& matrix, const DenseView& vectors, const Ou
   const Index work = 8 * matrix.entries() * vectors.cols;
   Team team(resources_for(work, resources));
   RightFactor<double> right(vectors);
-  right.prepare(matrix.entries() / matrix.cols, team);
+  right.prepare(matrix.entries() / matrix.cols > kMostUsesInPlace, team);
   std::vector<PanelMatrix<double>> blocks(team.size());
   team.run(ceil_div(matrix.rows, kStep), work, [&](Index task, int thread) {
     PanelMatrix<double>& block = blocks[thread];
@@ -21,9 +21,8 @@ void sparse_product(const SparseView& matrix, const DenseView& vectors, const Ou
                                   rows.size()};
     for (Index panel = 0; panel < block.panels(); ++panel) {
       const Range cols = block.panel_cols(panel);
-      right.with_strip(cols, [&](Strip<const double> strip) {
-        multiply_sparse<double>(left, strip, cols.size(), {block.at(0, cols.begin)});
-      });
+      multiply_sparse<double>(left, right.strip(0, cols.begin), cols.size(),
+                              {block.at(0, cols.begin)});
     }
     unpack(block, output, rows);
   });

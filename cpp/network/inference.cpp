@@ -52,14 +52,15 @@ class BlockInference final : public Inference {
   // if the weights are wide, since each thread then reads only its own part of them.
   [[nodiscard]] Index block_height(const Team& team) const {
     const Work work = program_.work();
-    if (rows_ <= kTileRows) return rows_;
-    if (rows_ <= 4 * kTileRows && 2 * work.serial <= work.weights) return rows_;
+    const bool cached = work.weights * sizeof(T) < 400'000;
+    constexpr Index kTallest = 96;
+    if (rows_ == 1 || (!cached && rows_ <= kTallest && 2 * work.serial <= work.weights))
+      return rows_;
     // Tall enough to reuse each panel of weights, low enough for wide rows to stay in cache.
-    const Index bytes = work.weights * sizeof(T) < 400'000 ? 160'000 : 600'000;
     const Index row_bytes = examples_.inputs.cols * Index{sizeof(T)};
-    const Index tallest = std::clamp<Index>(bytes / row_bytes, 24, 96);
-    const Index blocks = round_up(ceil_div(rows_, tallest), team.size());
-    return std::min(rows_, round_up(ceil_div(rows_, blocks), kTileRows));
+    const Index tallest = std::clamp<Index>((cached ? 160'000 : 600'000) / row_bytes, 24, kTallest);
+    const Index height = ceil_div(rows_, round_up(ceil_div(rows_, tallest), team.size()));
+    return height < 4 * kTileRows ? height : std::min(rows_, round_up(height, kTileRows));
   }
 
   const Examples& examples_;

@@ -15,9 +15,9 @@ inline Index task_rows(const Chunk& chunk, Index tasks_across, Index multiple) {
   return round_up(ceil_div(rows, std::max(wanted, ceil_div(rows, kTallestTask))), multiple);
 }
 
-// output = input * weights
+// output = input * weights, whose words run down their columns
 template <class Word, class Finish>
-void times_weights(const Chunk& chunk, const Factor<Word>& input, const Factor<Word>& weights,
+void times_weights(const Chunk& chunk, const Factor<Word>& input, const PanelMatrix<Word>& weights,
                    PanelMatrix<SumOf<Word>>& output, const Finish& finish) {
   const Index rows = chunk.rows.size();
   const Index step = task_rows(chunk, output.panels(), 2);
@@ -27,14 +27,14 @@ void times_weights(const Chunk& chunk, const Factor<Word>& input, const Factor<W
                     const Range part = nth_block(task % parts, step, rows);
                     const Range cols = output.panel_cols(task / parts);
                     multiply<Word>(input.across(), part, {0, input.across().cols()},
-                                   {weights.down().at(0, cols.begin)}, cols.size(),
+                                   {weights.at(0, cols.begin)}, cols.size(),
                                    {output.at(part.begin, cols.begin)});
                     finish(part, cols);
                   });
 }
 
-// output = input * weights^T. Weights are never repacked: they become the left operand, and the far
-// smaller activations are transposed instead. A large product is summed in two halves, so that each
+// output = input * weights^T. Whichever is smaller is transposed: the weights, or the activations
+// on both sides. A large product is summed in two halves, so that each
 // thread reads only the weights that it updates; cores that trade them lose a third of their speed.
 template <class Word>
 class TransposedProduct {
@@ -49,6 +49,12 @@ class TransposedProduct {
     const PanelMatrix<Word>& words = input.across();
     const Index depth = words.cols();
     const Index halves = weights.cols() >= 256 && weights.rows() >= 64 ? 2 : 1;
+    if (halves == 1 &&
+        weights.rows() * weights.cols() <= input.rows() * (input.cols() + output.cols())) {
+      if (transposed_.rows() == 0) transposed_ = PanelMatrix<Word>(depth, weights.rows());
+      transpose(weights.across(), {0, weights.rows()}, {0, depth}, transposed_);
+      return times_weights(chunk, input, transposed_, output, finish);
+    }
     if (transposed_.rows() == 0) {
       transposed_ = PanelMatrix<Word>(depth, input.rows());
       if (halves == 2) second_half_ = PanelMatrix<T>(output.rows(), output.cols());

@@ -16,7 +16,12 @@ class BorrowedLayer {
  public:
   BorrowedLayer(const DenseView& weights, const DenseView* bias)
       : depth_(weights.rows), weights_(weights) {
-    if (bias != nullptr) bias_.emplace(*bias);
+    if (bias == nullptr) return;
+    if (kMaskedLoads && has_plain_rows<T>(*bias)) {
+      bias_ = plain_rows<T>(*bias, 0, 0).data;
+    } else {
+      keep_bias([&](PanelMatrix<T>& row) { gather(*bias, {0, 1}, {0, bias->cols}, row); });
+    }
   }
 
   void read_sparse(const Table& table, bool gaps) {
@@ -27,52 +32,74 @@ class BorrowedLayer {
 
   // Returns whether the row that all sparse ones have in common is finite.
   bool prepare(Load load, Team& team) {
-    if (load.chunk_rows == load.rows && !sparse_) return true;
-    weights_.prepare(sparse_ ? entries_per_column_ : load.rows, team);
-    if (bias_) bias_->prepare(1, team);
-    if (!sparse_ || sparse_->common_row().rows() == 0) return true;
-    PanelMatrix<T> bias(1, weights_.cols(), Contents::unset);
-    const bool finite =
-        multiply_dense({.rows = {{0, 1}}, .random = {}, .team = &team}, sparse_->common_row(), bias,
-                       [&](Range rows, Range cols, const T* own) {
-                         activate_block(bias, rows, cols, own, Activation::identity);
-                       });
-    bias_.emplace(std::move(bias));
+    if (!sparse_) {
+      // A copy is made once and read by every chunk.
+      const Index chunks = load.rows / load.chunk_rows;
+      if (chunks > 4) weights_.prepare(chunks > 32, team);
+      return true;
+    }
+    weights_.prepare(entries_per_column_ > kMostUsesInPlace, team);
+    bool finite = true;
+    if (sparse_->common_row().rows() == 0) return finite;
+    keep_bias([&](PanelMatrix<T>& row) {
+      finite =
+          multiply_dense({.rows = {{0, 1}}, .random = {}, .team = &team}, sparse_->common_row(),
+                         row, [&](Range rows, Range cols, const T* own) {
+                           activate_block(row, rows, cols, own, Activation::identity);
+                         });
+    });
     return finite;
   }
 
-  // These call finish(rows, cols, bias) on each panel, and return whether the input was finite.
+  // These call finish(rows, cols, bias) on each block, and return whether the input was finite.
   template <class Finish>
   bool multiply_dense(const Chunk& chunk, const PanelMatrix<T>& input, PanelMatrix<T>& output,
                       const Finish& finish) const {
-    return for_panels(chunk, depth_, output, finish, [&](Strip<const T> weights, Range cols) {
-      multiply<T>(input, {0, chunk.rows.size()}, {0, depth_}, weights, cols.size(),
-                  {output.at(0, cols.begin)}, chunk.lookahead);
+    return for_blocks(chunk, depth_, output, finish, [&](Range cols) {
+      weights_.multiply(input, chunk.rows.size(), cols, output, chunk.lookahead);
     });
   }
   template <class Finish>
   bool multiply_sparse_rows(const Chunk& chunk, SparseBlock<T>& block, PanelMatrix<T>& output,
                             const Finish& finish) const {
     const SparseRows<T> input = sparse_->read(chunk.rows.range, block);
-    return for_panels(chunk, input.starts[input.rows] / input.rows, output, finish,
-                      [&](Strip<const T> weights, Range cols) {
-                        multiply_sparse<T>(input, weights, cols.size(), {output.at(0, cols.begin)});
+    return for_blocks(chunk, input.starts[input.rows] / input.rows, output, finish,
+                      [&](Range cols) {
+                        for (Index col = cols.begin; col < cols.end; col += kWidth) {
+                          multiply_sparse<T>(input, weights_.strip(0, col),
+                                             std::min(kWidth, cols.end - col), {output.at(0, col)});
+                        }
                       });
   }
 
  private:
+  static constexpr Index kWidth = kPanelWidth<T>;
+
+  template <class Fill>
+  void keep_bias(const Fill& fill) {
+    // The panels of such a matrix follow each other without a gap.
+    PanelMatrix<T> row(1, weights_.cols(), Contents::unset);
+    fill(row);
+    own_bias_ = std::move(row);
+    bias_ = own_bias_.at(0, 0);
+  }
+
   template <class Finish, class Product>
-  bool for_panels(const Chunk& chunk, Index depth, PanelMatrix<T>& output, const Finish& finish,
+  bool for_blocks(const Chunk& chunk, Index depth, PanelMatrix<T>& output, const Finish& finish,
                   const Product& product) const {
     const Range rows{0, chunk.rows.size()};
+    const Index panels = output.panels();
+    constexpr Index kBlockEntries = 8192;  // which are finished while they are in cache
+    const Index fewest = ceil_div(std::max<Index>(rows.size(), 8) * output.cols(), kBlockEntries);
+    const Index blocks = std::min(panels, round_up(fewest, chunk.team->size()));
     bool finite = true;
     const Index work = (rows.size() + kWeightReadWork) * depth * output.cols();
-    chunk.team->run(output.panels(), work, [&](Index panel, int /*thread*/) {
-      const Range cols = output.panel_cols(panel);
-      weights_.with_strip(cols, [&](Strip<const T> weights) { product(weights, cols); });
-      if (panel == 0) finite = starts_finite(output, rows);
-      if (!bias_) return finish(rows, cols, nullptr);
-      bias_->with_strip(cols, [&](Strip<const T> bias) { finish(rows, cols, bias.data); });
+    chunk.team->run(blocks, work, [&](Index block, int /*thread*/) {
+      const Range share = nth_share(block, blocks, panels);
+      const Range cols{share.begin * kWidth, std::min(share.end * kWidth, output.cols())};
+      product(cols);
+      if (block == 0) finite = starts_finite(output, rows);
+      finish(rows, cols, bias_ != nullptr ? bias_ + cols.begin : nullptr);
     });
     return finite;
   }
@@ -86,7 +113,8 @@ class BorrowedLayer {
 
   Index depth_;
   RightFactor<T> weights_;
-  std::optional<RightFactor<T>> bias_;
+  const T* bias_ = nullptr;
+  PanelMatrix<T> own_bias_;
   std::unique_ptr<SparseInput<T>> sparse_;
   Index entries_per_column_ = 0;
 };
@@ -178,7 +206,7 @@ class Dense final : public Op<Word> {
   void apply_weights(Frame<Word>& frame, const Factor<Word>& input, bool transposed,
                      PanelMatrix<T>& output, const Finish& finish) const {
     const Factor<Word>& weights = *packed_[weights_];
-    if (!transposed) return times_weights(frame.chunk, input, weights, output, finish);
+    if (!transposed) return times_weights(frame.chunk, input, weights.down(), output, finish);
     frame.template scratch<TransposedProduct<Word>>(this->output_)
         .run(frame.chunk, input, weights, output, finish);
   }
