@@ -30,6 +30,7 @@ class Result(NamedTuple):
     ratio: float  # to the fastest peer
     line: str
     family: str
+    seconds: float
 
 
 def require_agreement(call: Call) -> None:
@@ -55,14 +56,17 @@ def sweep(options: Any) -> list[Result]:
                 times = race({OURS: call.ours, **call.peers}, options.repeats)
                 ours, peer = times.pop(OURS), min(times, key=times.__getitem__)
                 line = f"{duration(ours):>9}  {call.name}  ({peer})"
-                results.append(Result(times[peer] / ours, line, family.__name__))
+                results.append(Result(times[peer] / ours, line, family.__name__, ours))
     return sorted(results)
 
 
 def summarize(label: str, results: list[Result]) -> None:
     ratios = np.array([result.ratio for result in results])
-    mean, behind = np.exp(np.log(ratios).mean()), (ratios < 1).sum()
-    print(f"{label:28}geometric mean {mean:6.2f}x; {behind} of {len(ratios)} below 1x")
+    mean = np.exp(np.log(ratios).mean())
+    behind = sum(result.ratio < 1 and result.seconds > 20e-6 for result in results)
+    print(
+        f"{label:28}geometric mean {mean:6.2f}x; {behind} of {len(ratios)} behind, over 20 µs"
+    )
 
 
 def extend(parser: Any) -> None:
@@ -84,7 +88,6 @@ def main() -> None:
         print(f"{result.ratio:7.2f}x {result.line}")
     for family in sorted({result.family for result in results}):
         summarize(family, [result for result in results if result.family == family])
-    summarize("all", results)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,13 @@
 """One epoch of training: C++ against NumPy, and against every peer that is installed."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from eigencoder import Autoencoder
-from eigencoder._native import INSTRUCTION_SET
+from eigencoder._native import INSTRUCTION_SET, NATIVE_BFLOAT16
 from harness import OURS, decaying, installed, peak_flops, race, report, start
 from training_peers import Case, with_jax, with_scikit_learn, with_torch
 
@@ -17,6 +18,14 @@ CASES = [
     Case("untied 30-16-8, 200,000 rows, batch 32", 200_000, (30, 16, 8), False, 0, 32),
 ]
 LARGE_BATCH = Case("tied 784-500, masking, batch 4,096", 61_440, (784, 500), True, 0.3, 4096)
+
+# The peers read these as they load.
+_HELD_TO_AVX2 = {
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+}
 
 
 def model_for(case: Case, **changes: Any) -> Autoencoder:
@@ -45,11 +54,12 @@ def contenders_for(case: Case, X: Any, backend: str) -> dict[str, Callable[[], f
         return lambda: model_for(case, **changes).fit(data).loss_curve_[-1]
 
     on_gpu = backend == "cupy"
-    has_bfloat16 = on_gpu or INSTRUCTION_SET == "avx512_bf16"
+    has_bfloat16 = on_gpu or NATIVE_BFLOAT16
     contenders = {OURS: ours(__import__("cupy").asarray(X) if on_gpu else X, backend=backend)}
     if backend == "cpp":
         contenders["eigencoder, one thread"] = ours(n_threads=1)
-        contenders["eigencoder, bfloat16"] = ours(precision="bfloat16")
+        if has_bfloat16:
+            contenders["eigencoder, float32"] = ours(precision="float32")
     contenders["NumPy backend"] = ours(backend="numpy")
     untrained = model_for(case, epochs=0).fit(X[:100])
     weights = untrained.coefs_, untrained.intercepts_
@@ -70,8 +80,8 @@ def contenders_for(case: Case, X: Any, backend: str) -> dict[str, Callable[[], f
 
 def main() -> None:
     options = start(__doc__)
-    peak = peak_flops()
-    print(f"measured peak:   {peak / 1e9:.0f} GFLOP/s (float32, CPU)")
+    if INSTRUCTION_SET == "avx2":
+        os.environ.update(_HELD_TO_AVX2)
     for case in CASES + [LARGE_BATCH] * (options.backend == "cupy"):
         if options.only not in case.name:
             continue
@@ -84,7 +94,10 @@ def main() -> None:
                 raise SystemExit(f"{name} reached a loss of {loss}, against our {losses[OURS]}.")
         times = race(contenders, options.repeats)
         notes = {name: f"loss {loss:.4g}" for name, loss in losses.items()}
-        notes[OURS] += f", {case.flops / times[OURS] / peak:.0%} of the CPU's peak"
+        peak = peak_flops()  # a shared host's clock drifts
+        for name in {OURS, "eigencoder, float32"} & times.keys():
+            share = case.flops / times[name] / peak
+            notes[name] += f", {share:.0%} of the CPU's {peak / 1e9:.0f} GFLOP/s in float32"
         report(case.name, times, notes)
 
 

@@ -90,6 +90,13 @@ TrainingSettings settings_of(const Options& options) {
   return settings;
 }
 
+std::span<const std::int64_t> rows_of(const Examples& examples, py::handle numbers) {
+  const auto rows = vector_view<std::int64_t>(numbers);
+  require(std::ranges::all_of(rows, [&](Index i) { return i >= 0 && i < examples.inputs.rows; }),
+          "a row number is out of range");
+  return rows;
+}
+
 // Its lists have an array for each trained tensor.
 class BoundTrainer {
  public:
@@ -112,16 +119,24 @@ class BoundTrainer {
                std::int64_t steps_taken, int threads) {
     const auto lock = claim();
     const Examples examples = fitting_examples(given);
-    const auto order = vector_view<std::int64_t>(order_array);
+    const auto order = rows_of(examples, order_array);
     const auto rates = vector_view<double>(rate_array);
-    require(std::ranges::all_of(order, [&](Index i) { return i >= 0 && i < examples.inputs.rows; }),
-            "a row number is out of range");
     require(std::ssize(rates) == ceil_div(std::ssize(order), settings_.batch_size),
             "each batch needs one learning rate");
     require(steps_taken >= 0 && steps_taken < std::numeric_limits<Index>::max() / 2,
             "the step count is out of range");
     return compute(threads, [&](Resources resources) {
       return trainer_->train(examples, order, rates, steps_taken, resources);
+    });
+  }
+
+  double rounding_share(py::handle given, py::handle row_array, int threads) {
+    const auto lock = claim();
+    const Examples examples = fitting_examples(given);
+    const auto rows = rows_of(examples, row_array);
+    require(!rows.empty(), "expected some rows");
+    return compute(threads, [&](Resources resources) {
+      return trainer_->rounding_share(examples, rows, resources);
     });
   }
 
@@ -269,6 +284,7 @@ py::class_<Bound> handle_class(py::module_& module, const char* name) {
 void bind_network(py::module_& module) {
   handle_class<BoundTrainer>(module, "Trainer")
       .def("train", &BoundTrainer::train)
+      .def("rounding_share", &BoundTrainer::rounding_share)
       .def("gradients", &BoundTrainer::gradients)
       .def("values", &BoundTrainer::read<Slot::value>)
       .def("velocity", &BoundTrainer::read<Slot::velocity>)

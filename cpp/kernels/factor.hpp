@@ -27,11 +27,11 @@ class Factor : public PanelMatrix<Word> {
 #ifdef __AVX512BF16__
 
 template <>
-class Factor<BfloatWord> : public PanelMatrix<float> {
+class Factor<BfloatWord> : public Factor<float> {
  public:
   Factor() = default;
   explicit Factor(PanelMatrix<float> matrix)
-      : PanelMatrix<float>(std::move(matrix)),
+      : Factor<float>(std::move(matrix)),
         across_(rows(), words_for<BfloatWord>(cols())),
         down_(words_for<BfloatWord>(rows()), cols()) {
     refresh({0, rows()}, {0, cols()});

@@ -102,6 +102,14 @@ double Program<Word>::backward(Frame<Word>& frame) const {
 }
 
 template <class Word>
+auto Program<Word>::residuals(Frame<Word>& frame) const -> std::vector<const PanelMatrix<T>*> {
+  std::vector<const PanelMatrix<T>*> deltas(wiring_.loss_edges.size());
+  std::ranges::transform(wiring_.loss_edges, deltas.begin(),
+                         [&](const Edge<Word>& edge) { return &frame.delta(edge); });
+  return deltas;
+}
+
+template <class Word>
 void Program<Word>::trim(Frame<Word>& frame) const {
   std::vector<T> losses(frame.rows());
   for (const Value<Word>& value : wiring_.values) {

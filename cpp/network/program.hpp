@@ -24,6 +24,8 @@ class Program {
   void forward(Frame<Word>& frame) const;
   // Follows forward. Returns the sum of the rows' weighted losses.
   double backward(Frame<Word>& frame) const;
+  // Follows forward. The gradients of the losses in their predictions.
+  std::vector<const PanelMatrix<T>*> residuals(Frame<Word>& frame) const;
   // Follows backward, for a block no taller than a panel is wide.
   void gradient(Frame<Word>& frame, const ParameterBlock& block, T* target, Write write) const;
 

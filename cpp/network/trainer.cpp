@@ -1,5 +1,7 @@
 #include "network/trainer.hpp"
 
+#include <optional>
+
 #include "network/optimizer.hpp"
 #include "network/program.hpp"
 #include "runtime/float_mode.hpp"
@@ -14,19 +16,42 @@ struct Plan {
   // and keeps its own gradient: a narrow network has too few panels to share.
   Index lanes;
 
-  Plan(const TrainingSettings& settings, Index work_per_row) {
+  // A tiny step gives a second thread nothing worth its wait.
+  bool shared;
+
+  Plan(const TrainingSettings& settings, Work row) {
     const Index batch = settings.batch_size;
-    constexpr Index kNarrowWork = 40'000;
-    constexpr Index kLaneWork = 150'000;
+    constexpr Index kNarrowWeights = 40'000;
+    constexpr Index kSmallestSharedStep = 200'000;
     constexpr Index kMostLanes = 16;
-    const bool narrow = work_per_row <= kNarrowWork;
-    const Index lane_rows = std::clamp<Index>(kLaneWork / work_per_row, 64, 128);
-    const Index chunks = narrow ? std::max<Index>(1, batch / lane_rows) : ceil_div(batch, 256);
+    shared = batch * row.total >= kSmallestSharedStep;
+    // A lane's gradient costs about as much as ten of its rows.
+    const bool narrow = row.weights <= kNarrowWeights && batch >= 64 && shared;
+    const Index chunks = narrow ? 2 * ceil_div(batch, 256) : ceil_div(batch, 256);
     // Trimming ranks the whole batch at once.
     chunk_rows = settings.trim_fraction > 0 ? batch : ceil_div(batch, chunks);
     lanes = narrow ? std::min(ceil_div(batch, chunk_rows), kMostLanes) : 1;
   }
 };
+
+// The sum of squares of after - before in the first rows, over that of before.
+template <class T>
+double relative_change(const std::vector<const PanelMatrix<T>*>& before,
+                       const std::vector<const PanelMatrix<T>*>& after, Index rows) {
+  Vec<T> change = T{0};
+  Vec<T> size = T{0};
+  for (std::size_t i = 0; i < before.size(); ++i) {
+    const Index cols = before[i]->cols();
+    for_each_vector<T>({0, rows}, {0, cols}, [&](Index row, Index col) {
+      const Vec<T> inside = Vec<T>::first_lanes(cols - col);
+      const Vec<T> value = inside & before[i]->load(row, col);
+      const Vec<T> difference = (inside & after[i]->load(row, col)) - value;
+      change = fma(difference, difference, change);
+      size = fma(value, value, size);
+    });
+  }
+  return sum(change) / std::max(sum(size), std::numeric_limits<T>::min());
+}
 
 template <class Word>
 class PanelTrainer final : public Trainer {
@@ -40,7 +65,7 @@ class PanelTrainer final : public Trainer {
         packed_(tensors.size()),
         program_(graph, {tensors, roles, packed_}, examples, settings.trim_fraction),
         work_per_row_(std::max<Index>(1, program_.work().weights)),
-        plan_(settings, work_per_row_),
+        plan_(settings, program_.work()),
         penalty_(settings) {
     for (Index i = 0; i < std::ssize(tensors); ++i) {
       Parameter<Word>& parameter = parameters_[i];
@@ -61,6 +86,11 @@ class PanelTrainer final : public Trainer {
     for (const ParameterBlock& block : blocks_) {
       first_squares_.push_back(first_squares_.back() + ceil_div(block.rows.size(), kWidth));
     }
+    if constexpr (kNumbersPerWord<Word> > 1) {
+      unrounded_values_.assign(packed_.begin(), packed_.end());
+      unrounded_.emplace(graph, Tensors<T>{tensors, roles, unrounded_values_}, examples,
+                         settings.trim_fraction);
+    }
     Team alone;
     program_.prepare({settings.batch_size, plan_.chunk_rows}, alone);
     lanes_.resize(plan_.lanes);
@@ -72,8 +102,7 @@ class PanelTrainer final : public Trainer {
                std::span<const double> rates, Index steps_taken, Resources resources) override {
     const FlushDenormals flush;
     const Index batch_size = settings_.batch_size;
-    // A tiny step gives a second thread nothing worth its wait.
-    if (batch_size * work_per_row_ < kSmallestSharedStep) resources.threads = 1;
+    if (!plan_.shared) resources.threads = 1;
     Team team(resources_for(3 * std::ssize(order) * work_per_row_, resources));
     double loss = 0;
     for (Index step = 0; step < std::ssize(rates) && std::isfinite(loss); ++step) {
@@ -102,6 +131,23 @@ class PanelTrainer final : public Trainer {
       unpack(lanes_.front().gradients[trained_[i]], outputs[i], {0, outputs[i].rows});
     }
     return loss;
+  }
+
+  double rounding_share(const Examples& examples, std::span<const std::int64_t> rows,
+                        Resources resources) override {
+    if (!unrounded_) return 0;
+    const FlushDenormals flush;
+    const Index count = std::min(std::ssize(rows), plan_.chunk_rows);
+    Team team(resources_for(count * work_per_row_, resources));
+    const auto residuals_of = [&](const auto& program, auto& frame) {
+      frame.chunk = {&examples, {{0, count}, rows.data()}, 0, RandomField(settings_.seed), 1,
+                     &team};
+      program.forward(frame);
+      return program.residuals(frame);
+    };
+    Frame<T> frame = unrounded_->frame(plan_.chunk_rows);
+    return relative_change(residuals_of(*unrounded_, frame),
+                           residuals_of(program_, lanes_.front().frame), count);
   }
 
   void read(Slot slot, Index tensor, const Output& output) override {
@@ -248,13 +294,15 @@ class PanelTrainer final : public Trainer {
   static constexpr Index kUpdateWork = 16;
   // Long steps check within themselves; for short ones, reading the clock is a cost.
   static constexpr Index kStepsPerCheck = 16;
-  static constexpr Index kSmallestSharedStep = 100'000;
 
   TrainingSettings settings_;
   std::vector<Parameter<Word>> parameters_;
   std::vector<const Factor<Word>*> packed_;
   std::vector<Index> trained_;
   Program<Word> program_;
+  // With bfloat16: the same graph on the same weights, before they are rounded.
+  std::vector<const Factor<T>*> unrounded_values_;
+  std::optional<Program<T>> unrounded_;
   Index work_per_row_;
   Plan plan_;
   Penalty<T> penalty_;

@@ -30,6 +30,10 @@ class Trainer {
   virtual double gradients(const Examples& examples, std::span<const Output> outputs,
                            Resources resources) = 0;
 
+  // How much of the residuals' sum of squares, on these rows, comes from rounding to bfloat16.
+  virtual double rounding_share(const Examples& examples, std::span<const std::int64_t> rows,
+                                Resources resources) = 0;
+
   // Of a trained tensor.
   virtual void read(Slot slot, Index tensor, const Output& output) = 0;
   // For the optimizer's state, not the value.

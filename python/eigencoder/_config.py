@@ -1,7 +1,7 @@
 """Reports how the library is set up on this machine."""
 
 from ._backends.device import Gpu
-from ._native import INSTRUCTION_SET, SUPPORTED, core
+from ._native import INSTRUCTION_SET, NATIVE_BFLOAT16, SUPPORTED, core
 from ._native.machine import default_threads
 from ._version import __version__
 
@@ -16,7 +16,7 @@ def _describe_gpu() -> str:
 
 
 def _describe_bfloat16() -> str:
-    if INSTRUCTION_SET == "avx512_bf16":
+    if NATIVE_BFLOAT16:
         return "native in the C++ backend's training"
     return "not native; precision='bfloat16' computes in float32"
 

@@ -13,6 +13,9 @@ from .spec import Affine, Examples, Operand, OptimizerState, Settings, Table
 
 # Up to this size, Eigen's QR algorithm is fastest.
 LARGEST_SMALL_SPECTRUM = 20
+# Training leaves bfloat16 for good once its rounding makes up this share of the squared residuals.
+_MOST_ROUNDING = 0.003
+_STEPS_PER_LOOK = 128  # a look costs about one step
 
 
 def _part(matrix: Matrix) -> Any:
@@ -89,22 +92,46 @@ class CppTrainer:
         state: OptimizerState | None,
         threads: int,
     ) -> None:
-        graph, tensors = network
+        self._network, self._settings, self._threads = network, settings, threads
+        self._shapes = [tensor.shape for tensor in network.trained()]
+        self._rounded_steps = 0
+        self._start(examples, state)
+
+    def _start(self, examples: Examples, state: OptimizerState | None) -> None:
+        (graph, tensors), settings = self._network, self._settings
         # The core takes the seed's 64 bits as a signed integer.
         options = settings._asdict() | {"seed": (settings.seed + 2**63) % 2**64 - 2**63}
         self._trainer = _compiled(graph, None).handle.trainer(
             tensors, list(graph.trained), list(graph.penalised), _examples(examples), options
         )
-        self._shapes = [tensor.shape for tensor in network.trained()]
-        self._threads = threads
         if state is not None:
             self._trainer.set_moments(*state)
+
+    def _go_on_in_float32(self, examples: Examples) -> None:
+        self._network, state = self._network.with_trained(self.values()), self.state()
+        self._settings = self._settings._replace(bfloat16=False)
+        del self._trainer  # so that its memory serves the next
+        self._start(examples, state)
 
     def _shaped(self, matrices: list[Array]) -> list[Array]:
         return list(map(np.ndarray.reshape, matrices, self._shapes))
 
     def train(self, examples: Examples, order: Array, rates: Array, steps_taken: int) -> float:
-        return self._trainer.train(_examples(examples), order, rates, steps_taken, self._threads)
+        given, batch, loss = _examples(examples), self._settings.batch_size, 0.0
+        while len(order):
+            count = len(rates)
+            if self._settings.bfloat16:
+                since_look = self._rounded_steps % _STEPS_PER_LOOK
+                if not since_look and (
+                    self._trainer.rounding_share(given, order, self._threads) > _MOST_ROUNDING
+                ):
+                    self._go_on_in_float32(examples)
+                count = min(count, _STEPS_PER_LOOK - since_look)
+                self._rounded_steps += count
+            rows, order = order[: count * batch], order[count * batch :]
+            loss += self._trainer.train(given, rows, rates[:count], steps_taken, self._threads)
+            rates, steps_taken = rates[count:], steps_taken + count
+        return loss
 
     def gradients(self, examples: Examples) -> tuple[float, list[Array]]:
         loss, gradients = self._trainer.gradients(_examples(examples), self._threads)

@@ -57,7 +57,7 @@ class NetworkParameters(CommonParameters):
     validation_fraction: float = parameter(0.1, number(0, 1, exclusive=True))
     patience: int = parameter(10, integer(1))
     scale: str | None = parameter("auto", one_of("auto", "feature", "global") | NONE)
-    precision: str = parameter("float32", one_of("float32", "float64", "bfloat16"))
+    precision: str = parameter("auto", one_of("auto", "float32", "float64", "bfloat16"))
     random_state: Any = parameter(None, RANDOM_STATE)
 
 

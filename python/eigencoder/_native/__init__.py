@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from . import _cpu
 
-__all__ = ["INSTRUCTION_SET", "SUPPORTED", "core"]
+__all__ = ["INSTRUCTION_SET", "NATIVE_BFLOAT16", "SUPPORTED", "core"]
 
 SUPPORTED = _cpu.instruction_sets()
 _KNOWN = ("baseline", "avx2", "avx512", "avx512_bf16")
@@ -20,6 +20,7 @@ def _choose() -> str:
 
 
 INSTRUCTION_SET = _choose()
+NATIVE_BFLOAT16 = INSTRUCTION_SET == "avx512_bf16"
 
 if TYPE_CHECKING:
     from . import _core as core

@@ -1,10 +1,13 @@
 """The rules that all networks share."""
 
+import operator
 from collections.abc import Mapping
 from typing import Any
 
+from ..._backends import CORE_NAMES
 from ..._backends.spec import Settings
 from ..._data.scaling import Space
+from ..._native import NATIVE_BFLOAT16
 from ..._parameters import is_sequence, per_item
 from ..._training.judging import held_out_rows
 from ..._training.loop import Schedule
@@ -83,6 +86,14 @@ class Rules:
         self.choose("noise_level", shown)
         return level
 
+    def _precision(self, batch: int, rows_in_all: int) -> str:
+        """bfloat16 halves the products' time, and rounds the weights at the start and each step."""
+        weights = sum(map(operator.mul, self.widths, self.widths[1:]))
+        repays = batch >= 16 and rows_in_all >= 16 * batch and batch * weights >= 500_000
+        on_core = self.given.backend in CORE_NAMES and not self.facts.on_device
+        narrow = "bfloat16" if NATIVE_BFLOAT16 and on_core and repays else "float32"
+        return str(self.choose("precision", narrow if self.single else "float64"))
+
     def stage(
         self,
         rows: int,
@@ -110,7 +121,7 @@ class Rules:
             float(given.weight_elimination),
             trim_fraction,
             self.facts.seed,
-            given.precision == "bfloat16",
+            self._precision(min(int(batch), rows), rows * (1 if stream else epochs)) == "bfloat16",
         )
         schedule = Schedule(1 if stream else epochs, float(choose("learning_rate", rate)), cosine)
         return Stage(objective, level, settings, schedule)
