@@ -148,6 +148,8 @@ void RightFactor<T>::prepare(bool everything, Team& team) {
   if (everything) in_place_ = 0;
   if (in_place_ == cols()) return;
   packed_ = PanelMatrix<T>(matrix_.rows, cols() - in_place_, Contents::unset);
+  // Products then read whole vectors, and meet no denormals.
+  std::fill_n(packed_.at(0, (packed_.panels() - 1) * kPanelWidth<T>), packed_.panel_stride(), T{0});
   constexpr Index kStep = 96;
   team.run(ceil_div(matrix_.rows, kStep), matrix_.rows * packed_.cols() * 8,
            [&](Index task, int /*thread*/) {
@@ -183,11 +185,25 @@ void RightFactor<T>::multiply(const PanelMatrix<T>& input, Index rows, Range col
                   b, ahead, lookahead);
         continue;
       }
-      if (!prepared) gather(matrix_, depth, panel, copy);
-      add_strip<T>(product, depth, panel,
-                   prepared ? strip(first, panel.begin) : Strip<const T>{copy.at(0, 0)},
-                   16 * kWidth, lookahead);
+      if (prepared) {
+        eigencoder::multiply<T>(input, {0, rows}, depth, strip(0, panel.begin), panel.size(),
+                                {output.at(0, panel.begin)}, lookahead,
+                                first == 0 ? Write::replace : Write::add);
+      } else {
+        gather(matrix_, depth, panel, copy);
+        add_strip<T>(product, depth, panel, {copy.at(0, 0)}, 0, lookahead);
+      }
     }
+  }
+}
+
+template <class T>
+void RightFactor<T>::multiply(const SparseRows<T>& input, Range cols,
+                              PanelMatrix<T>& output) const {
+  for (Index col = cols.begin; col < cols.end; col += kPanelWidth<T>) {
+    const Index width = std::min(kPanelWidth<T>, cols.end - col);
+    multiply_sparse<T>(input, strip(0, col), col < in_place_ ? width : round_up(width, kLanes<T>),
+                       {output.at(0, col)});
   }
 }
 

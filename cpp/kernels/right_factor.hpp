@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/sparse_product.hpp"
 #include "kernels/transfer.hpp"
 #include "runtime/team.hpp"
 
@@ -30,6 +31,9 @@ class RightFactor {
     if (col < in_place_) return plain_rows<T>(matrix_, row, col);
     return {packed_.at(row, col - in_place_)};
   }
+
+  // output[:rows, cols] for sparse rows, which needs `prepare`.
+  void multiply(const SparseRows<T>& input, Range cols, PanelMatrix<T>& output) const;
 
   // output[:rows, cols] = input[:rows] * this[:, cols], where `cols` starts at a panel. The bits
   // are those of a product with a packed copy.

@@ -15,18 +15,22 @@ struct SparseRows {
 };
 
 // c = a * b[:, :cols]
-template <class T, Index Vectors = kTileVectors>
+template <class T, Index Vectors = kTileVectors, bool Ragged = true>
 void multiply_sparse(const SparseRows<T> a, Strip<const T> b, Index cols, Strip<T> c) {
-  if constexpr (Vectors > 1) {
+  if constexpr (Vectors > 1 && Ragged) {
     if (cols <= (Vectors - 1) * kLanes<T>) return multiply_sparse<T, Vectors - 1>(a, b, cols, c);
+  }
+  if constexpr (Ragged) {
+    // Masks are slow.
+    if (cols == Vectors * kLanes<T>) return multiply_sparse<T, Vectors, false>(a, b, cols, c);
   }
   using Sums = std::array<Vec<T>, Vectors>;
   const auto add = [&](Index entry, Sums& sums) {
     const T* line = b.data + a.columns[entry] * b.stride;
     for (Index v = 0; v < Vectors; ++v) {
       const Index col = v * kLanes<T>;
-      const Vec<T> right =
-          v + 1 < Vectors ? Vec<T>::load(line + col) : load_first(line + col, cols - col);
+      const Vec<T> right = !Ragged || v + 1 < Vectors ? Vec<T>::load(line + col)
+                                                      : load_first(line + col, cols - col);
       sums[v] = fma(right, a.values[entry], sums[v]);
     }
   };

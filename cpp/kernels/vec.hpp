@@ -99,6 +99,20 @@ Vec<T> log(Vec<T> a) {
   }
 }
 
+// Its terms fall in degree.
+[[gnu::always_inline]] inline Vec<float> horner(Vec<float> x, float highest, auto... terms) {
+  Vec<float> total = highest;
+  ((total = fma(total, x, terms)), ...);
+  return total;
+}
+
+// log(1 + a), for a from zero to one. The polynomial is within 3e-7 of it, relatively.
+inline Vec<double> log_one_plus(Vec<double> a) { return log(a + 1.0); }
+inline Vec<float> log_one_plus(Vec<float> a) {
+  return a * horner(a, -0.008778925F, 0.044986544F, -0.10902279F, 0.17847201F, -0.24536864F,
+                    0.33284063F, -0.4999818F, 1.0F);
+}
+
 inline Vec<double> exp(Vec<double> a) { return packet::pexp(a.raw); }
 
 // Half the instructions of Eigen's, and within 5e-7. Denormal results become zero.
@@ -109,11 +123,8 @@ inline Vec<float> exp(Vec<float> a) {
   const Vec<float> x = min(max(a, -88.0F), 89.0F);
   const Vec<float> rounded = fma(x, std::numbers::log2e_v<float>, kRounder);
   const Vec<float> r = fma(rounded - kRounder, -std::numbers::ln2_v<float>, x);
-  Vec<float> fit = 0.0082902295F;
-  for (const float term : {0.04189839F, 0.1666764F, 0.49999146F, 0.9999997F, 1.0F}) {
-    fit = fma(fit, r, term);
-  }
-  return fit * std::bit_cast<Vec<float>>(std::bit_cast<Bits>(rounded) << 23U);
+  return horner(r, 0.0082902295F, 0.04189839F, 0.1666764F, 0.49999146F, 0.9999997F, 1.0F) *
+         std::bit_cast<Vec<float>>(std::bit_cast<Bits>(rounded) << 23U);
 }
 
 inline Vec<float> tanh(Vec<float> a) { return packet::ptanh(a.raw); }

@@ -47,7 +47,15 @@ class SparseInput {
   // The rows' own entries, kept in `block`.
   SparseRows<T> read(Range rows, SparseBlock<T>& block) const {
     const std::int64_t* starts = matrix_.row_starts + rows.begin;
-    const Index most = starts[rows.size()] - starts[0] + rows.size() * std::ssize(full_columns_);
+    const Index stored = starts[rows.size()] - starts[0];
+    if (full_columns_.empty()) {
+      block.values.resize(stored);
+      block.starts.resize(rows.size() + 1);
+      for (Index i = 0; i <= rows.size(); ++i) block.starts[i] = starts[i] - starts[0];
+      scale_entries({starts[0], starts[rows.size()]}, block.values.data());
+      return {block.values.data(), matrix_.columns + starts[0], block.starts.data(), rows.size()};
+    }
+    const Index most = stored + rows.size() * std::ssize(full_columns_);
     block.values.resize(most);
     block.columns.resize(most);
     block.starts.assign(1, 0);
@@ -66,8 +74,8 @@ class SparseInput {
       };
       for (const std::int32_t col : full_columns_) {
         put_stored_before(col);
-        const bool stored = entry < end && matrix_.columns[entry] == col;
-        put(col, scaled(stored ? value(entry++) : 0, col));
+        const bool present = entry < end && matrix_.columns[entry] == col;
+        put(col, scaled(present ? value(entry++) : 0, col));
       }
       put_stored_before(matrix_.cols);
       block.starts.push_back(count);
@@ -99,6 +107,12 @@ class SparseInput {
   [[nodiscard]] double value(Index entry) const {
     const double x = matrix_.values[entry];
     return gaps_ && std::isnan(x) ? shift(matrix_.columns[entry]) : x;
+  }
+
+  [[gnu::flatten]] void scale_entries(Range entries, T* __restrict scaled) const {
+    for (Index entry = entries.begin; entry < entries.end; ++entry) {
+      *scaled++ = static_cast<T>(beyond_zero(value(entry), matrix_.columns[entry]));
+    }
   }
 
   // A lower bound for the scaled rows. It is sharp only while some column may dwarf them.

@@ -18,7 +18,7 @@ class CrossEntropy final : public Loss<Word> {
       // In terms of exp(-|logit|), nothing overflows.
       const Vec<T> decay = exp(-abs(logit));
       const Vec<T> probability = select(logit < T{0}, decay, T{1}) / (T{1} + decay);
-      return LossTerm<T>{max(logit, T{0}) - logit * target + log(T{1} + decay),
+      return LossTerm<T>{max(logit, T{0}) - logit * target + log_one_plus(decay),
                          probability - target};
     });
   }

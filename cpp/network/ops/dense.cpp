@@ -63,13 +63,9 @@ class BorrowedLayer {
   bool multiply_sparse_rows(const Chunk& chunk, SparseBlock<T>& block, PanelMatrix<T>& output,
                             const Finish& finish) const {
     const SparseRows<T> input = sparse_->read(chunk.rows.range, block);
-    return for_blocks(chunk, input.starts[input.rows] / input.rows, output, finish,
-                      [&](Range cols) {
-                        for (Index col = cols.begin; col < cols.end; col += kWidth) {
-                          multiply_sparse<T>(input, weights_.strip(0, col),
-                                             std::min(kWidth, cols.end - col), {output.at(0, col)});
-                        }
-                      });
+    const Index entries = input.starts[input.rows] - input.starts[0];
+    return for_blocks(chunk, entries / input.rows, output, finish,
+                      [&](Range cols) { weights_.multiply(input, cols, output); });
   }
 
  private:
