@@ -101,3 +101,12 @@ def test_codes_in_another_order_are_refused(cls, frame, backend):
     for names in ((first, third, second), (third, second, first), (third, "mine", second)):
         with pytest.raises(ValueError, match=f"order.*'{third}' before '{second}'"):
             decode(*names)
+
+
+@pytest.mark.parametrize("rows", [3, 1500])
+def test_only_a_frame_of_float32_columns_gives_float32(rows):
+    X = table(1500)[0].astype(np.float32)
+    model, frame = ec.PCA(2).fit(X), pd.DataFrame(X[:rows])
+    in_pieces = pd.concat([frame[column] for column in frame], axis=1)
+    assert model.transform(frame).dtype == model.transform(in_pieces).dtype == np.float32
+    assert model.transform(frame.astype({0: "u1"})).dtype == np.float64

@@ -90,3 +90,19 @@ def test_eigh_refuses_a_broken_matrix():
     for matrix, message in broken(np.ones((8, 8))):
         with pytest.raises(ValueError, match=f"A is {message}"):
             ec.linalg.eigh(matrix)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_an_index_out_of_range_is_found_anywhere_in_a_row(dtype):
+    X = np.float32([[0, 0, 0], [1, 2, 3], [0, 0, 0], [0, 4, 5]])
+    model, top = ec.PCA(1).fit(X), np.iinfo(dtype).max // 2 + 2  # which narrows to a valid index
+    for place in range(5):
+        for index in (-1, 3, top):
+            matrix = scipy.sparse.csr_array(X)
+            matrix.indices, matrix.indptr = (
+                matrix.indices.astype(dtype),
+                matrix.indptr.astype(dtype),
+            )
+            matrix.indices[place] = index
+            with pytest.raises(ValueError, match=f"index {index}"):
+                model.transform(matrix)

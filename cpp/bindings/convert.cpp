@@ -1,6 +1,6 @@
 #include "bindings/convert.hpp"
 
-#include <optional>
+#include <limits>
 
 namespace eigencoder::bindings {
 namespace {
@@ -22,30 +22,33 @@ Dtype dtype_of(const py::array& array) {
   throw py::type_error("the core cannot read arrays of type " + std::string(py::str(dtype)));
 }
 
-std::optional<SparseView> checked_sparse_view(py::handle csr) {
-  const auto parts = fields_of<4>(csr);
-  const auto values = vector_view<double>(parts[0]);
-  const auto columns = vector_view<std::int32_t>(parts[1]);
-  const auto starts = vector_view<std::int64_t>(parts[2]);
-  const auto width = parts[3].cast<std::int32_t>();
-  const SparseView view{values.data(), columns.data(), starts.data(), std::ssize(starts) - 1,
-                        width};
-  if (view.rows <= 0 || view.cols <= 0 || values.size() != columns.size() || starts[0] != 0 ||
-      !std::ranges::is_sorted(starts) || starts.back() != std::ssize(values)) {
-    return std::nullopt;
+template <class Column, class Start>
+bool has_ascending_rows(std::span<const Column> columns, std::span<const Start> starts,
+                        Index entries, Index width) {
+  if (starts.size() < 2 || width <= 0 || width > std::numeric_limits<std::int32_t>::max() ||
+      entries != std::ssize(columns) || starts[0] != 0 || !std::ranges::is_sorted(starts) ||
+      starts.back() != entries) {
+    return false;
   }
-  // Columns may fail to rise only where a row starts. Counting needs no branch per row.
-  Index outside = 0;
-  for (const std::int32_t column : columns) {
-    outside += static_cast<Index>(column < 0) + static_cast<Index>(column >= width);
-  }
+  // Columns may fail to rise only where a row starts. Counting needs no branch per entry.
   const auto falls_at = [&](Index i) { return static_cast<Index>(columns[i - 1] >= columns[i]); };
   Index falls = 0;
-  for (Index i = 1; i < view.entries(); ++i) falls += falls_at(i);
-  for (Index row = 1; row < view.rows; ++row) {
-    if (starts[row] > 0 && starts[row] < starts[row + 1]) falls -= falls_at(starts[row]);
+  for (Index i = 1; i < entries; ++i) falls += falls_at(i);
+  for (Index row = 0; row + 1 < std::ssize(starts); ++row) {
+    const Index begin = starts[row];
+    const Index end = starts[row + 1];
+    if (begin == end) continue;
+    if (columns[begin] < 0 || columns[end - 1] >= width) return false;
+    if (begin > 0) falls -= falls_at(begin);
   }
-  return outside == 0 && falls == 0 ? std::optional(view) : std::nullopt;
+  return falls == 0;
+}
+
+// False for a vector that is not contiguous, or of another type than SciPy's two for indices.
+template <class Test>
+bool test_indices(py::handle vector, const Test& test) {
+  if (is_vector_of<std::int32_t>(vector)) return test(vector_view<std::int32_t>(vector));
+  return is_vector_of<std::int64_t>(vector) && test(vector_view<std::int64_t>(vector));
 }
 
 // py::array's constructor would allocate the shape and the strides, which shows in a call on one
@@ -83,12 +86,26 @@ DenseView contiguous_view(py::handle object) {
   return view;
 }
 
-bool is_canonical(py::handle csr) { return checked_sparse_view(csr).has_value(); }
+bool is_canonical(py::handle csr) {
+  const auto parts = fields_of<4>(csr);
+  require(py::isinstance<py::array>(parts[0]), "expected an array of values");
+  const Index entries = py::reinterpret_borrow<py::array>(parts[0]).size();
+  const auto width = parts[3].cast<Index>();
+  return test_indices(parts[1], [&](auto columns) {
+    return test_indices(
+        parts[2], [&](auto starts) { return has_ascending_rows(columns, starts, entries, width); });
+  });
+}
 
 SparseView sparse_view(py::handle csr) {
-  const std::optional<SparseView> view = checked_sparse_view(csr);
-  if (!view) throw py::value_error("the sparse matrix's indices are unsorted or out of range");
-  return *view;
+  const auto parts = fields_of<4>(csr);
+  const auto values = vector_view<double>(parts[0]);
+  const auto columns = vector_view<std::int32_t>(parts[1]);
+  const auto starts = vector_view<std::int64_t>(parts[2]);
+  const auto width = parts[3].cast<Index>();
+  require(has_ascending_rows(columns, starts, std::ssize(values), width),
+          "the sparse matrix's indices are unsorted or out of range");
+  return {values.data(), columns.data(), starts.data(), std::ssize(starts) - 1, width};
 }
 
 const double* optional_vector(py::handle object, Index size) {

@@ -30,6 +30,7 @@ DenseView contiguous_view(py::handle array);
 SparseView sparse_view(py::handle csr);
 
 // Whether a matrix in that form has ascending, distinct columns within its bounds in every row.
+// The values may have any type, and the indices 32 or 64 bits.
 bool is_canonical(py::handle csr);
 
 // `parts` is one matrix, or a list of dense and sparse ones.
@@ -47,11 +48,15 @@ std::array<py::handle, Count> fields_of(py::handle tuple) {
   return fields;
 }
 
+template <class T>
+bool is_vector_of(py::handle object) {
+  return py::isinstance<py::array_t<T, py::array::c_style>>(object);
+}
+
 // The entries of a contiguous array of any shape.
 template <class T>
 std::span<const T> vector_view(py::handle object) {
-  require(py::isinstance<py::array_t<T, py::array::c_style>>(object),
-          "expected a contiguous vector of another type");
+  require(is_vector_of<T>(object), "expected a contiguous vector of another type");
   auto array = py::reinterpret_borrow<py::array>(object);
   if (reinterpret_cast<std::uintptr_t>(array.data()) % sizeof(T) != 0) {
     // Arrays that arrive over a network often are not aligned. The copy lives until the call ends.

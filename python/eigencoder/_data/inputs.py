@@ -8,17 +8,20 @@ import scipy.sparse
 from sklearn.utils import check_array
 
 from .._backends import on_device, to_host
-from .._backends.cpp import is_canonical
 from .._types import Array, Matrix
-from .sparse import find_fault
+from .sparse import find_fault, is_canonical_csr
 
 READABLE = frozenset(map(np.dtype, ("f4", "f8", "u1", "?", "i1", "u2", "i2", "i4", "i8")))
 FLOAT32 = np.dtype(np.float32)
-_SHORT_FRAME = 1000  # rows
 
 
 def result_type(X: Matrix) -> Any:
     return np.float32 if X.dtype == FLOAT32 else np.float64
+
+
+def all_finite(values: Array) -> bool:
+    # On a short array, counting takes a third of the time of all().
+    return np.count_nonzero(np.isfinite(values)) == values.size
 
 
 def is_dask(X: Any) -> bool:
@@ -36,17 +39,19 @@ def _refuse_column(name: str, column: Any, dtype: Any) -> NoReturn:
     )
 
 
+def _distinct_types(frame: Any) -> set[Any]:
+    # pandas takes far longer to list each column's type than to hand over the values. Its blocks
+    # of columns are private, so the list is the fallback.
+    try:
+        return {block.dtype for block in frame._mgr.blocks}  # noqa: SLF001
+    except AttributeError:
+        return set(frame.dtypes)
+
+
 def _from_pandas(frame: Any, name: str) -> Array:
-    if len(frame) <= _SHORT_FRAME:
-        # Converting is quicker than listing the types. Only float32 can hide a mix that matters.
-        values = frame.to_numpy()
-        if values.dtype in READABLE and values.dtype != FLOAT32:
-            return values
+    if (distinct := _distinct_types(frame)) <= READABLE:
+        return frame.to_numpy(None if len(distinct) == 1 else np.float64)
     dtypes = frame.dtypes.tolist()
-    if dtypes and dtypes.count(dtypes[0]) == len(dtypes) and dtypes[0] in READABLE:
-        return frame.to_numpy()
-    if READABLE.issuperset(dtypes):
-        return frame.to_numpy(np.float64)
     from pandas.api.types import infer_dtype
 
     numeric = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
@@ -65,11 +70,13 @@ def _from_pandas(frame: Any, name: str) -> Array:
 
 def _from_polars(frame: Any, name: str) -> Array:
     polars = sys.modules["polars"]
-    for column, dtype in frame.schema.items():
+    dtypes = frame.dtypes
+    if dtypes and dtypes[0] in (polars.Float32, polars.Float64) and len(set(dtypes)) == 1:
+        return frame.to_numpy()
+    for column, dtype in zip(frame.columns, dtypes, strict=True):
         if not (dtype.is_numeric() or dtype in (polars.Boolean, polars.Null)):
             _refuse_column(name, column, dtype)
-    single = all(dtype == polars.Float32 for dtype in frame.dtypes)
-    return (frame if single else frame.cast(polars.Float64)).to_numpy()
+    return frame.cast(polars.Float64).to_numpy()
 
 
 def _from_arrow(table: Any, name: str) -> Array:
@@ -133,11 +140,7 @@ def _is_readable(X: Any) -> bool:
 
 
 def _is_readable_csr(X: Any) -> bool:
-    is_csr = type(X) in (scipy.sparse.csr_array, scipy.sparse.csr_matrix)
-    if not (is_csr and X.ndim == 2 and X.dtype in READABLE):
-        return False
-    # The core counts the rows from indptr, and never sees the shape.
-    return X.indptr.shape == (X.shape[0] + 1,) and X.data.ndim == 1 and is_canonical(X)
+    return is_canonical_csr(X) and X.data.dtype in READABLE
 
 
 def require_valid_sparse(X: Any, name: str) -> None:
@@ -152,7 +155,9 @@ def require_valid_sparse(X: Any, name: str) -> None:
 
 def column_labels(X: Any) -> list[Any]:
     """Empty if the columns are only numbered."""
-    columns = getattr(X, "columns", ())
+    columns = getattr(X, "columns", None)
+    if columns is None:
+        return []
     if type(columns) is list and _is_arrow(X):
         return X.column_names
     if hasattr(columns, "dtype") and columns.dtype.kind == "i":
@@ -184,7 +189,11 @@ def as_matrix(X: Any, name: str = "X") -> Matrix:
         X = np.asarray(unmask(X))
     elif scipy.sparse.issparse(X):
         require_valid_sparse(X, name)
-    if _is_readable(X):
+        X = X.tocsr()
+    elif type(X) is list and _is_readable(values := np.asarray(X)):
+        return values
+    # scikit-learn converts the rest and words the errors, but takes as long as a thousand rows.
+    if _is_readable(X) or _is_readable_csr(X):
         return X
     X = check_array(X, accept_sparse="csr", ensure_all_finite=False, input_name=name)
     if scipy.sparse.issparse(X):

@@ -7,8 +7,21 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
+from .._native import core
 from .._types import Array
+
+_CSR = scipy.sparse.csr_array, scipy.sparse.csr_matrix
+
+
+def is_canonical_csr(X: Any) -> bool:
+    """Whether X is a sound CSR matrix with ascending, distinct indices, as one pass can tell."""
+    if type(X) not in _CSR or len(shape := X.shape) != 2:
+        return False
+    # The core counts the rows from indptr, and never sees the shape.
+    fits = X.indptr.shape == (shape[0] + 1,) and X.data.ndim == X.indices.ndim == 1
+    return fits and core.is_canonical((X.data, X.indices, X.indptr, shape[1]))
 
 
 def _vector_fault(name: str, vector: Array, length: int) -> str | None:
