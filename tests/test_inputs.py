@@ -46,6 +46,7 @@ FORMS = {
     "tensor": Tensor,
     "csr": scipy.sparse.csr_matrix,
     "csc": scipy.sparse.csc_array,
+    "64-bit indices": lambda X: scipy.sparse.csr_array((X[X != 0], X.nonzero()), X.shape),
     "duplicate entries": with_duplicates,
     "nullable": lambda X: pd.DataFrame(X, columns=NAMES).convert_dtypes(),
     "arrow": lambda X: pd.DataFrame(X, columns=NAMES).astype("float64[pyarrow]"),
@@ -306,9 +307,11 @@ def test_unsorted_and_repeated_sparse_entries_are_summed():
 
 @pytest.mark.parametrize("cls", [ec.Autoencoder, ec.DenoisingAutoencoder])
 @pytest.mark.parametrize(("value", "word"), [(np.nan, "NaN"), (np.inf, "infinity")])
-def test_score_names_a_bad_value(cls, backend, value, word):
-    X = table()[0]
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_losses_name_a_bad_value(cls, backend, value, word, dtype):
+    X = table()[0].astype(dtype)
     model = small(cls, backend=backend).fit(X)
     X[5, 2] = value
-    with pytest.raises(ValueError, match=f"{word} in column 2"):
-        model.score(X)
+    for method in (model.score, model.loss_and_gradients):
+        with pytest.raises(ValueError, match=f"{word} in column 2"):
+            method(X)

@@ -1,15 +1,15 @@
 """Autoencoders: plain and denoising."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Self
 
-import numpy as np
 import scipy.sparse
 from sklearn.utils import Tags
 
 from ._backends import namespace_of
-from ._backends.spec import UNSCALED
-from ._data.inputs import as_weights, result_type
+from ._backends.spec import UNSCALED, Examples, Table
+from ._data.inputs import as_weights, is_dask, result_type
 from ._data.units import ErrorUnits
 from ._estimators.base import row_wise, transaction
 from ._estimators.network import NetworkEstimator
@@ -152,8 +152,20 @@ class Autoencoder(AutoencoderParameters, NetworkEstimator):
         xp = namespace_of(X)
         return xp.where(xp.isnan(X), self._outputs(X), X)
 
+    def _mean_loss(self, X: Matrix) -> float:
+        """Without a source of rows, which takes longer to set up than a few rows to score."""
+        fitted, gaps = self._fitted_, self._accepts_gaps()
+        graph, tensors = self._stack().learning(Objective(self.loss, False, gaps))
+        examples = Examples(Table([X], fitted.space.scaling))
+        losses = self._measure(graph, tensors, examples, fitted.single, gaps)
+        if math.isnan(loss := float(losses.sum()) / len(losses)):
+            self._refuse(X, gaps)
+        return loss
+
     def _score(self, X: Any, clean: Any, sample_weight: Any, noise: str | None) -> float:
         X, fitted = self._input(X), self._fitted_
+        if clean is None and sample_weight is None and noise is None and not is_dask(X):
+            return -self._mean_loss(X)
         intake, space, clean = self._intake(fitted), fitted.space, self._clean_input(X, clean)
         data = intake.source([X], clean, as_weights(sample_weight, X.shape[0]))
         table = None
@@ -166,7 +178,7 @@ class Autoencoder(AutoencoderParameters, NetworkEstimator):
         objective = Objective(self.loss, data.has_targets, intake.gaps, noise)
         network = self._stack().learning(objective, table)
         loss = data.scaled(*fitted.scalings()).mean_loss(network, fitted.single)
-        if np.isnan(loss):
+        if math.isnan(loss):
             data.stats().refuse("X", intake.column_names, intake.gaps)
         return -loss
 

@@ -11,6 +11,7 @@ from sklearn.utils import Tags
 from ._backends import beside, namespace_of, to_host
 from ._data.classes import Classes
 from ._data.labels import distinct_labels
+from ._data.metrics import accuracy, r_squared
 from ._data.targets import Numbers
 from ._estimators.base import row_wise, transaction
 from ._estimators.supervised import SupervisedNetwork
@@ -120,9 +121,7 @@ class DeepClassifier(ClassifierMixin, ClassifierParameters, SupervisedNetwork):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows predicted right."""
-        from sklearn.metrics import accuracy_score
-
-        return self._metric(accuracy_score, self.predict(X), y, sample_weight)
+        return self._metric(accuracy, self.predict(X), y, sample_weight)
 
 
 @dataclass(eq=False, repr=False)
@@ -182,6 +181,4 @@ class DeepRegressor(RegressorMixin, SupervisedNetwork):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The coefficient of determination, R²."""
-        from sklearn.metrics import r2_score
-
-        return self._metric(r2_score, self.predict(X), y, sample_weight)
+        return self._metric(r_squared, self.predict(X), y, sample_weight)

@@ -8,6 +8,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from .._backends.spec import UNSCALED, Affine
 from .._types import Array
+from .labels import is_plain_column
 
 
 class Classes(NamedTuple):
@@ -17,8 +18,14 @@ class Classes(NamedTuple):
     @classmethod
     def of(cls, y: Array, weights: Array | None, class_weight: Any, labels: Any) -> "Classes":
         """``weights`` are the rows'. ``labels`` is None if y shows all classes."""
-        check_classification_targets(check_array(y, ensure_2d=False, dtype=None, input_name="y"))
-        plain = cls(np.unique(y) if labels is None else labels)
+        distinct = np.unique(y) if is_plain_column(y) else y
+        # scikit-learn is slow to find no fault in plain labels. It warns if most are distinct.
+        if 2 * len(distinct) > len(y):
+            check_classification_targets(
+                check_array(y, ensure_2d=False, dtype=None, input_name="y")
+            )
+            distinct = np.unique(distinct)
+        plain = cls(distinct if labels is None else labels)
         if isinstance(class_weight, dict):
             named, present = set(class_weight), set(plain.labels.tolist())
             # A fold may lack a class, but a stray name beside a missing one is a mistake.
@@ -40,7 +47,7 @@ class Classes(NamedTuple):
         return UNSCALED
 
     def encode(self, y: Array) -> Array:
-        codes = np.searchsorted(self.labels, y).clip(max=len(self.labels) - 1)
+        codes = self.labels[:-1].searchsorted(y)
         unknown = self.labels[codes] != y
         if unknown.any():
             raise ValueError(f"y has the label {y[unknown][0]!r}, which is not among the classes.")

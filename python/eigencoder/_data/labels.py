@@ -47,6 +47,8 @@ def _as_array(y: Any) -> Array:
 
 def as_labels(y: Any) -> Array:
     """y on the host, with NaN (or NaT) for each None, null, pandas.NA and masked entry."""
+    if type(y) is np.ndarray and is_plain_column(y):
+        return y
     y = in_memory(y)
     values = _as_array(y)
     missing = _missing(values)
@@ -59,6 +61,11 @@ def as_labels(y: Any) -> Array:
     return values
 
 
+def is_plain_column(y: Array) -> bool:
+    """Whether y is a vector of a type in which every value is a valid class label."""
+    return y.ndim == 1 and y.dtype.kind in "biuU"
+
+
 def as_targets(y: Any, rows: int, owner: str, column: bool) -> Array:
     """``as_labels``, for this many rows, and as a vector if it must be one ``column``."""
     if y is None:
@@ -68,7 +75,8 @@ def as_targets(y: Any, rows: int, owner: str, column: bool) -> Array:
         raise ValueError(
             f"X and y have inconsistent numbers of samples: {rows} rows and shape {y.shape}."
         )
-    return column_or_1d(y, warn=True) if column else y
+    # scikit-learn words the errors, but takes longer than a small batch's step.
+    return column_or_1d(y, warn=True) if column and not is_plain_column(y) else y
 
 
 def _narrowed(labels: Array) -> Array:

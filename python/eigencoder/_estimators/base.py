@@ -141,7 +141,7 @@ class Estimator(BaseEstimator, CommonParameters):
             return X
         self._require_fitted()
         expected, found = column_names(self), column_labels(X)
-        agree = found == expected if expected else set(map(type, found)) <= {int}
+        agree = found == expected if expected else not found or set(map(type, found)) == {int}
         if not agree:
             self._check_column_order(expected, found)
         matrix = as_matrix(X, name)
@@ -228,10 +228,18 @@ class Estimator(BaseEstimator, CommonParameters):
         graph = error_graph(network.graph, gaps, targets is not None, weights is not None)
         tensors = network.tensors if weights is None else [*network.tensors, weights]
         examples = Examples(Table([X], inputs), targets and Table([X], targets))
-        errors = self._backend(X).compile(graph).measure(tensors, examples, single)
-        if errors is None:
+        errors = self._measure(graph, tensors, examples, single, gaps)
+        return (errors * factor).astype(result_type(X), copy=False)
+
+    def _measure(
+        self, graph: Graph, tensors: list[Array], examples: Examples, single: bool, gaps: bool
+    ) -> Matrix:
+        """Each row's loss."""
+        (X,) = examples.inputs.parts
+        losses = self._backend(X).compile(graph).measure(tensors, examples, single)
+        if losses is None:
             self._refuse(X, gaps)
-        return (errors[:, 0] * factor).astype(result_type(X), copy=False)
+        return losses[:, 0]
 
 
 class _ContainerOutput(ClassNamePrefixFeaturesOutMixin, TransformerMixin):

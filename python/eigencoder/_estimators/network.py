@@ -1,8 +1,11 @@
 """What the four networks share: their fitted state, and running it."""
 
+import math
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any
+
+import numpy as np
 
 from .._backends.spec import UNSCALED, Examples, Table
 from .._graph.graph import Export, Output
@@ -85,12 +88,13 @@ class NetworkEstimator(Encoder, NetworkParameters):
         fitted, stack, intake = self._fitted_, self._stack(), self._intake(self._fitted_)
         examples = Examples(Table([X]), None if targets is None else Table([targets]))
         data = Dataset(intake.backend(X), examples)
-        intake.finite_stats(data)
         examples = data.scaled(*fitted.scalings()).examples
         network = stack.learning(Objective(loss, targets is not None, intake.gaps))
         settings = penalty_settings(self, fitted.single, min(data.rows, 256), fitted.chosen)
-        total, gradients = data.backend.trainer(network, examples, settings, None).gradients(
-            examples
-        )
+        trainer = data.backend.trainer(network, examples, settings, None)
+        total, gradients = trainer.gradients(examples)
+        # Where X is its own target, a bad value shows in the loss, unless it is only huge.
+        if targets is not None or X.dtype == np.float64 or not math.isfinite(total):
+            intake.finite_stats(data)
         coefs, intercepts, _ = stack.with_parameters(gradients)
         return total / data.rows + penalty(network, settings), coefs, intercepts

@@ -115,4 +115,4 @@ class SupervisedNetwork(SupervisedParameters, NetworkEstimator):
         weights = as_weights(sample_weight, len(predictions))
         rows, known = labelled_rows(y, self.unlabeled_label)
         weights = None if weights is None else weights[rows]
-        return float(metric(known, predictions[rows], sample_weight=weights))
+        return metric(known, predictions[rows], weights)
