@@ -7,6 +7,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import eigencoder as ec
+from eigencoder._data.limits import find_limits
 from support import NETWORKS, assert_same_outputs, outputs, small, table
 
 ROWS = 600
@@ -179,3 +180,16 @@ def test_a_stray_row_changes_nothing(X):
     y = X[:ROWS, 0]
     without = regressor(epochs=5).fit(X[1:ROWS], y[1:]).predict(X)
     assert_allclose(regressor(epochs=5).fit(spoilt(X, -9999), y).predict(X), without, atol=0.02)
+
+
+@pytest.mark.parametrize("share", [0.02, 0.3])
+def test_limits_of_rare_values_do_not_depend_on_the_other_columns_or_an_offset(rng, share):
+    X = rng.standard_cauchy((500, 600)).round() * (rng.random((500, 600)) < share)
+
+    def limits(table):
+        return find_limits(table, table.min(axis=0), table.max(axis=0), len(table))
+
+    together = limits(X)
+    assert (together[1] < X.max(axis=0)).any()
+    assert_allclose(limits(X + 7) - 7, together, rtol=1e-9)
+    assert_allclose(limits(X[:, -1:]), together[:, -1:], rtol=1e-9)

@@ -11,6 +11,11 @@ import numpy as np
 
 from ._backends import BACKENDS
 
+# A union that is written inside isinstance is built anew at each call.
+_SEQUENCE = list, tuple, range
+_OPTION = str, type(None)
+_NUMBER = float, int, Real  # the abstract class is slow to ask
+
 
 class Rule(NamedTuple):
     accepts: Callable[[Any], bool]
@@ -32,12 +37,12 @@ def is_integer(value: Any) -> bool:
 
 
 def is_sequence(value: Any) -> bool:
-    return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) == 1
+    return isinstance(value, _SEQUENCE) or getattr(value, "ndim", 0) == 1
 
 
 def one_of(*options: str | None) -> Rule:
     return Rule(
-        lambda value: isinstance(value, str | None) and value in options,
+        lambda value: isinstance(value, _OPTION) and value in options,
         " or ".join(map(repr, options)),
     )
 
@@ -48,7 +53,7 @@ def integer(lowest: int) -> Rule:
 
 def number(lowest: float, limit: float = math.inf, *, exclusive: bool = False) -> Rule:
     def accepts(value: Any) -> bool:
-        if not isinstance(value, Real) or isinstance(value, bool):
+        if not isinstance(value, _NUMBER) or isinstance(value, bool):
             return False
         return lowest <= float(value) < limit and not (exclusive and value == lowest)
 

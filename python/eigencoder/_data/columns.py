@@ -8,7 +8,7 @@ import scipy.sparse
 
 from .._backends.spec import Affine, Backend, Table
 from .._types import Array, Matrix
-from .inputs import FLOAT32, take_rows
+from .inputs import FLOAT32, all_finite, take_rows
 
 _SAMPLE_ROWS = 64
 # Four times epsilon, for float32 and for other input. A standard deviation this small beside the
@@ -23,6 +23,23 @@ def spread_sample(X: Matrix, weights: Array | None) -> Array:
         return take_rows(X, slice(None, None, -(-X.shape[0] // count)))
     counted = np.flatnonzero(weights) if weights.any() else np.zeros(1, np.intp)
     return take_rows(X, counted[:: -(-len(counted) // count)])
+
+
+def _origin(X: Matrix, weights: Array | None) -> Array:
+    """A finite value from each column. Sums are taken about it, so an offset cancels nothing."""
+    first = take_rows(X, slice(1))[0].astype(np.float64)
+    if weights is None and all_finite(first):
+        return first
+    sample = spread_sample(X, weights).astype(np.float64)
+    origin = sample[np.isfinite(sample).argmax(axis=0), np.arange(X.shape[1])]
+    return np.where(np.isfinite(origin), origin, 0)
+
+
+def _per_weight(totals: Array, weight: Array) -> Array:
+    """Zero where there is no weight."""
+    if np.count_nonzero(weight) == len(weight):
+        return totals / weight
+    return np.divide(totals, weight, out=np.zeros(len(weight)), where=weight > 0)
 
 
 class ColumnStats(NamedTuple):
@@ -42,18 +59,14 @@ class ColumnStats(NamedTuple):
         rows, cols = X.shape
         if scipy.sparse.issparse(X):
             return cls._of_sparse(X, np.ones(rows) if weights is None else weights, limits)
-        # Sums are taken about a value from the data, so that an offset cancels nothing.
-        sample = spread_sample(X, weights).astype(np.float64)
-        origin = sample[np.isfinite(sample).argmax(axis=0), np.arange(cols)]
-        origin[~np.isfinite(origin)] = 0
-        table = Table([X])
+        table, origin = Table([X]), _origin(X, weights)
         if limits is not None:
             table = Table([X], Affine(np.zeros(cols), np.ones(cols), limits))
             origin = origin.clip(*limits)
         weight, total, squares, lowest, highest, gaps = backend.column_sums(table, weights, origin)
         with np.errstate(all="ignore"):
-            offset = np.where(weight > 0, total / weight, 0)
-            squares = np.maximum(squares - total * offset, 0)
+            offset = _per_weight(total, weight)
+            squares = np.maximum(squares - total * offset, 0.0)
         return cls(weight, origin + offset, squares, lowest, highest, gaps, X.dtype == FLOAT32)
 
     @classmethod
@@ -87,7 +100,7 @@ class ColumnStats(NamedTuple):
     def merge(self, other: "ColumnStats") -> "ColumnStats":
         weight = self.weight + other.weight
         with np.errstate(all="ignore"):
-            share = np.where(weight > 0, other.weight / weight, 0)
+            share = _per_weight(other.weight, weight)
             step = other.mean - self.mean
             return ColumnStats(
                 weight,
@@ -100,7 +113,7 @@ class ColumnStats(NamedTuple):
             )
 
     def is_finite(self, gaps_allowed: bool = False) -> bool:
-        return bool(np.isfinite(self.squares).all() and (gaps_allowed or not self.gaps.any()))
+        return all_finite(self.squares) and (gaps_allowed or not np.count_nonzero(self.gaps))
 
     def require_finite(self, name: str, columns: Sequence[str] | None, gaps_allowed: bool) -> None:
         if not self.is_finite(gaps_allowed):
@@ -128,7 +141,14 @@ class ColumnStats(NamedTuple):
 
     def exceeds(self, limits: Array) -> Array:
         """Two rows: whether each column goes below its lower limit, and above its upper one."""
-        return np.stack([self.lowest < limits[0], self.highest > limits[1]])
+        return np.array([self.lowest < limits[0], self.highest > limits[1]])
+
+    def lies_within(self, limits: Array) -> bool:
+        return not np.count_nonzero(self.exceeds(limits))
+
+    @property
+    def bounds(self) -> Array:
+        return np.array([self.lowest, self.highest])
 
     @property
     def varies(self) -> Array:
@@ -143,4 +163,4 @@ class ColumnStats(NamedTuple):
 
     @property
     def std(self) -> Array:
-        return np.sqrt(self.squares / np.where(self.weight > 0, self.weight, 1))
+        return np.sqrt(_per_weight(self.squares, self.weight))

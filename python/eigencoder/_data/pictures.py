@@ -1,5 +1,7 @@
 """Evidence that the rows of a table are pictures."""
 
+import math
+
 import numpy as np
 
 from .._types import Array
@@ -9,6 +11,12 @@ _SHORTEST_SIDE = 4
 _NEIGHBOURLINESS = 0.12  # 8 × 8 digits have twice this, and tables none
 
 
+def grid_widths(cols: int) -> list[int]:
+    """Those at which a row folds into a picture."""
+    sides = [side for side in range(_SHORTEST_SIDE, math.isqrt(cols) + 1) if cols % side == 0]
+    return sides + [cols // side for side in sides]
+
+
 def lies_on_a_grid(sample: Array) -> bool:
     """Whether, folded at some width, an entry resembles its neighbours both across and down.
 
@@ -16,13 +24,11 @@ def lies_on_a_grid(sample: Array) -> bool:
     all go together, and more alike in a spectrum.
     """
     rows, cols = sample.shape
-    sides = np.arange(_SHORTEST_SIDE, cols // _SHORTEST_SIDE + 1)
-    widths = sides[cols % sides == 0]
-    if not len(widths):
-        return False
-    present = np.isfinite(sample)
-    values = np.where(present, sample, 0).astype(np.float64)
-    values = np.where(present, values - values.sum(axis=0) / present.sum(axis=0).clip(min=1), 0)
+    widths, values = np.array(grid_widths(cols), np.intp), sample.astype(np.float64)
+    missing = np.isnan(values)
+    values[missing] = 0
+    values -= values.sum(axis=0) / np.maximum(rows - missing.sum(axis=0), 1)
+    values[missing] = 0
     power = np.square(np.abs(np.fft.rfft(values))).sum(axis=0)
     if not power.any():
         return False
@@ -36,18 +42,17 @@ def lies_on_a_grid(sample: Array) -> bool:
 def shares_one_range(stats: ColumnStats) -> bool:
     """Most columns rest on one bound and span one range; the others are nearly blank."""
     varying = stats.varies
-    if not varying.any():
-        return False
     low, high = stats.lowest.min(), stats.highest.max()
     lowest, highest, mean = stats.lowest[varying], stats.highest[varying], stats.mean[varying]
-    ranges = highest - lowest
+    ranges, half = highest - lowest, max(len(mean), 1) / 2
+    if (
+        np.count_nonzero((lowest == low) | (highest == high)) < half
+        or np.count_nonzero(ranges >= 0.75 * (high - low)) < half
+    ):
+        return False
     narrow = ranges < (high - low) / 4
     blank = np.minimum(mean - low, high - mean) < ranges / 8
-    return bool(
-        np.mean((lowest == low) | (highest == high)) >= 0.5
-        and np.mean(ranges >= 0.75 * (high - low)) >= 0.5
-        and (blank | ~narrow).all()
-    )
+    return bool((blank | ~narrow).all())
 
 
 def looks_like_ink(stats: ColumnStats) -> bool:

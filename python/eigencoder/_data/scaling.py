@@ -22,15 +22,16 @@ class Space(NamedTuple):
 
     @classmethod
     def of(cls, stats: ColumnStats, scaling: Affine, pixels: bool = False) -> "Space":
-        shift = 0.0 if scaling.shift is None else scaling.shift
-        factor = 1.0 if scaling.factor is None else scaling.factor
-        lowest, highest = (
-            np.where(stats.weight > 0, (bound - shift) * factor, 0)
-            for bound in (stats.lowest, stats.highest)
-        )
-        return cls(
-            scaling, (stats.mean - shift) * factor, stats.std * factor, lowest, highest, pixels
-        )
+        (shift, factor, _), spread = scaling, stats.std
+        values = np.array([stats.mean, stats.lowest, stats.highest])
+        if shift is not None:
+            values -= shift
+        if factor is not None:
+            values *= factor
+            spread *= factor
+        if np.count_nonzero(stats.weight) < len(spread):
+            values[1:, stats.weight == 0] = 0
+        return cls(scaling, values[0], spread, values[1], values[2], pixels)
 
     def require_probabilities(self, given: ColumnStats) -> None:
         if self.lowest.min() < -1e-9 or self.highest.max() > 1 + 1e-9:
@@ -46,26 +47,26 @@ def choose_space(
 ) -> Space:
     """``bounded`` maps values onto [0, 1], for a sigmoid. Scaled values are always ``clamped``."""
     stats, pixels = survey.stats, survey.pixels
-    cols, varies = len(stats.mean), stats.varies
-    low, high = float(stats.lowest.min()), float(stats.highest.max())
-    # Nothing can be learned about a constant, so a later change in it must have no effect.
-    limits = np.where(varies, survey.limits, stats.mean)
+    cols = len(stats.mean)
     if scale is None:
         scaling = Affine(np.zeros(cols), np.ones(cols), survey.limits) if clamped else Affine()
-        space = Space.of(stats, scaling, pixels and stats.in_unit_range)
-    elif pixels or (bounded and scale == "global"):
+        return Space.of(stats, scaling, pixels and stats.in_unit_range)
+    if pixels or (bounded and scale == "global"):
+        low, high = float(stats.lowest.min()), float(stats.highest.max())
         scaling = Affine(np.full(cols, low), np.full(cols, 1 / (high - low or 1)), survey.limits)
-        space = Space.of(stats, scaling, pixels)
-    elif bounded:
+        return Space.of(stats, scaling, pixels)
+    varies = stats.varies
+    # Nothing can be learned about a constant, so a later change in it must have no effect.
+    limits = np.where(varies, survey.limits, stats.mean)
+    if bounded:
         ranges = np.where(varies, stats.highest - stats.lowest, 1)
         lowest = np.where(stats.weight > 0, stats.lowest, 0)
-        space = Space.of(stats, Affine(lowest, 1 / ranges, limits))
+        return Space.of(stats, Affine(lowest, 1 / ranges, limits))
+    if scale == "global":
+        spread = np.full(cols, np.sqrt(np.mean(np.where(varies, stats.std, 0) ** 2)) or 1.0)
     else:
-        spread = np.where(varies, stats.std, 0)
-        if scale == "global":
-            spread = np.full(cols, np.sqrt(np.mean(spread**2)))
-        space = Space.of(stats, Affine(stats.mean, 1 / np.where(spread > 0, spread, 1), limits))
-    return space
+        spread = np.where(varies, stats.std, 1.0)
+    return Space.of(stats, Affine(stats.mean, 1.0 / spread, limits))
 
 
 def require_same_scale(reference: ColumnStats, other: ColumnStats, name: str) -> None:

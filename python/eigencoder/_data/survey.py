@@ -1,6 +1,7 @@
 """A description of the columns that wild cells cannot move, and its upkeep in a stream."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from .._types import Array
 from .columns import ColumnStats
 from .limits import Vouch, find_limits, scattered
-from .pictures import lies_on_a_grid, shares_one_range
+from .pictures import grid_widths, lies_on_a_grid, shares_one_range
 
 _GLANCE_ENTRIES = 2**13
 _RECENT_ROWS = 256
@@ -31,7 +32,7 @@ class Readings(NamedTuple):
     tolerance: float = 1.0  # of gaps in a tail, beside the usual
 
     def within(self, limits: Array) -> ColumnStats:
-        return self.measure(limits) if self.stats.exceeds(limits).any() else self.stats
+        return self.stats if self.stats.lies_within(limits) else self.measure(limits)
 
 
 class Survey(NamedTuple):
@@ -44,7 +45,8 @@ class Survey(NamedTuple):
     @classmethod
     def of(cls, table: Readings, scale: str | None, vouch: Vouch | None = None) -> "Survey":
         stats, sample = table.stats, table.sample
-        if scale != "feature":
+        # Unscaled values are treated as pixels only if they lie in the unit range already.
+        if scale != "feature" and grid_widths(sample.shape[1]) and (scale or stats.in_unit_range):
             glance = scattered(sample, max(16, _GLANCE_ENTRIES // sample.shape[1]))
             limits = _shared_limits(glance, stats, table.rows)
             if lies_on_a_grid(glance.clip(*limits)):
@@ -52,7 +54,8 @@ class Survey(NamedTuple):
                 if shares_one_range(limited):
                     return cls._first(limited if scale else stats, limits, True)
         if scale is None:
-            return cls._first(stats, np.stack([stats.lowest, stats.highest]), False)
+            nothing = np.zeros(len(stats.mean))  # no stream follows a survey that scales nothing
+            return cls(stats, stats.bounds, False, nothing, nothing)
         limits = find_limits(
             sample, stats.lowest, stats.highest, table.rows, vouch, table.tolerance
         )
@@ -72,11 +75,12 @@ class Survey(NamedTuple):
         seen, stats = self.stats, batch.stats
         merged = seen.merge(stats)
         kept = np.exp(-batch.rows / _RECENT_ROWS)
-        first = np.where(self.first_spread > 0, self.first_spread, seen.std * seen.varies)
-        known = np.stack([seen.lowest, seen.highest])
-        if not stats.exceeds(known).any():
-            return self._replace(stats=merged, strays=kept * self.strays, first_spread=first)
-        sample = np.vstack([_stand_ins(seen), batch.sample])
+        first, known = self.first_spread, seen.bounds
+        if not first.all():
+            first = np.where(first > 0, first, seen.std * seen.varies)
+        if stats.lies_within(known):
+            return Survey(merged, self.limits, self.pixels, kept * self.strays, first)
+        sample = _with_stand_ins(seen, batch.sample)
         rows = len(sample) - len(batch.sample) + batch.rows
         if self.pixels:
             limits = _shared_limits(sample, merged, rows)
@@ -84,17 +88,17 @@ class Survey(NamedTuple):
             limits = find_limits(
                 sample, merged.lowest, merged.highest, rows, vouch, batch.tolerance
             )
-        outside = ((batch.sample < limits[0]) | (batch.sample > limits[1])).mean(axis=0)
-        strays = kept * self.strays + (1 - kept) * outside
+        outside = ((batch.sample < limits[0]) | (batch.sample > limits[1])).sum(axis=0)
+        strays = kept * self.strays + (1 - kept) * (outside / len(batch.sample))
         # What an earlier batch was allowed stays allowed.
-        allowed = np.where(strays > _LASTING_SHARE, [merged.lowest, merged.highest], known)
-        limits = np.stack([np.minimum(limits[0], allowed[0]), np.maximum(limits[1], allowed[1])])
-        merged = seen.merge(batch.within(limits))
-        # A clamped cell must not widen the range, or each one would push the limit on.
-        lowest, highest = np.where(stats.exceeds(limits), known, [merged.lowest, merged.highest])
-        return Survey(
-            merged._replace(lowest=lowest, highest=highest), limits, self.pixels, strays, first
-        )
+        allowed = np.where(strays > _LASTING_SHARE, merged.bounds, known)
+        limits = np.array([np.minimum(limits[0], allowed[0]), np.maximum(limits[1], allowed[1])])
+        if not stats.lies_within(limits):
+            merged = seen.merge(batch.measure(limits))
+            # A clamped cell must not widen the range, or each one would push the limit on.
+            lowest, highest = np.where(stats.exceeds(limits), known, merged.bounds)
+            merged = merged._replace(lowest=lowest, highest=highest)
+        return Survey(merged, limits, self.pixels, strays, first)
 
 
 def _shared_limits(sample: Array, stats: ColumnStats, rows: int) -> Array:
@@ -102,20 +106,28 @@ def _shared_limits(sample: Array, stats: ColumnStats, rows: int) -> Array:
     cols = sample.shape[1]
     lowest, highest = stats.lowest.min(keepdims=True), stats.highest.max(keepdims=True)
     limits = find_limits(sample.reshape(-1, 1), lowest, highest, rows * cols)
+    wild = lowest < limits[0], highest > limits[1]
     # The range is the scale here, so a wild cell is brought right back into it.
-    tame = sample[(sample >= limits[0]) & (sample <= limits[1])]
-    if len(tame):
-        limits = np.where(
-            stats.exceeds(limits).any(1, keepdims=True), [[tame.min()], [tame.max()]], limits
-        )
+    if any(wild) and len(tame := sample[(sample >= limits[0]) & (sample <= limits[1])]):
+        limits = np.where(wild, [[tame.min()], [tame.max()]], limits)
     return limits.repeat(cols, axis=1)
 
 
-def _stand_ins(seen: ColumnStats) -> Array:
-    """Rows with about the spread and the range of the earlier ones, which are not kept."""
+def _with_stand_ins(seen: ColumnStats, batch: Array) -> Array:
+    """Behind rows with about the spread and the range of the earlier ones, which are not kept."""
+    count = int(min(max(seen.weight.max(), 1), _RECENT_ROWS))
+    sample = np.empty((count + len(batch), batch.shape[1]))
+    rows, sample[count:] = sample[:count], batch
+    np.multiply(_normal_quantiles(count), np.where(seen.weight > 0, seen.std, np.nan), out=rows)
+    rows += seen.mean
+    np.maximum(rows, seen.lowest, out=rows)
+    np.minimum(rows, seen.highest, out=rows)
+    rows[0], rows[-1] = np.where(seen.weight > 0, seen.bounds, np.nan)
+    return sample
+
+
+@lru_cache(maxsize=1)
+def _normal_quantiles(count: int) -> Array:
     from scipy.special import ndtri
 
-    count = int(np.clip(seen.weight.max(), 1, _RECENT_ROWS))
-    rows = seen.mean + seen.std * ndtri((np.arange(count) + 0.5) / count)[:, None]
-    rows[0], rows[-1] = seen.lowest, seen.highest
-    return np.where(seen.weight > 0, rows.clip(seen.lowest, seen.highest), np.nan)
+    return ndtri((np.arange(count) + 0.5) / count)[:, None]

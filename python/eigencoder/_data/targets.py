@@ -1,7 +1,7 @@
 """A regressor's targets and their scaling. A far one is real if the inputs account for it."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +10,11 @@ from sklearn.utils import check_array
 from .._backends.spec import UNSCALED, Affine, Backend
 from .._types import Array
 from .columns import ColumnStats
+from .inputs import all_finite
 from .limits import Witness
 from .survey import Readings, Survey, sample_size
 
+_FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 _SAMPLE_ENTRIES = 2**20
 _MOST_FAR_ROWS = 64
 # A network bends far to reach a wild target, while little is lost if a real one is left out.
@@ -28,10 +30,10 @@ class Numbers(NamedTuple):
 
     def encode(self, y: Array) -> Array:
         # scikit-learn converts and words the errors, but takes longer than a small batch's step.
-        if not (
-            y.dtype in (np.float64, np.float32) and y.ndim <= 2 and y.size and np.isfinite(y).all()
-        ):
-            y = check_array(y, ensure_2d=False, dtype=(np.float64, np.float32), input_name="y")
+        if y.dtype.kind in "biu":
+            y = y.astype(np.float64)
+        if not (y.dtype in _FLOATS and y.ndim <= 2 and y.size and all_finite(y)):
+            y = check_array(y, ensure_2d=False, dtype=_FLOATS, input_name="y")
         targets = y.reshape(len(y), -1)
         if targets.shape[1] != self.outputs:
             raise ValueError(f"y has {targets.shape[1]} targets; expected {self.outputs}.")
@@ -48,7 +50,7 @@ class Labelled(NamedTuple):
 def is_tame(targets: Array, survey: Survey) -> Array:
     """Which rows are fit to learn from. If most have a wild target, all count, clamped."""
     tame = ((targets >= survey.limits[0]) & (targets <= survey.limits[1])).all(axis=1)
-    return tame | (tame.mean() <= 0.5)
+    return tame | (2 * np.count_nonzero(tame) <= len(tame))
 
 
 def survey_targets(
@@ -64,10 +66,10 @@ def survey_targets(
     stats = measure()
     stats.require_finite("y", None, False)
     counted = np.arange(len(targets)) if weights is None else np.flatnonzero(weights)
-    rng = np.random.default_rng(seed)
+    rng = cache(lambda: np.random.default_rng(seed))  # seeding costs as much as a small step
 
     def some(numbers: Array, count: int) -> Array:
-        return numbers if len(numbers) <= count else np.sort(rng.choice(numbers, count, False))
+        return numbers if len(numbers) <= count else np.sort(rng().choice(numbers, count, False))
 
     def vouch(column: int, side: int, threshold: float) -> bool:
         far = some(counted[side * targets[counted, column] > side * threshold], _MOST_FAR_ROWS)
@@ -79,14 +81,14 @@ def survey_targets(
             if (side * expected > side * _PAST_THE_EDGE * edge).all():
                 return True
         chosen = np.union1d(far, some(counted, sample_size(cols)))
-        return Witness(targets[chosen], inputs(chosen))(column, side, threshold)
+        return Witness(lambda: (targets[chosen], inputs(chosen)))(column, side, threshold)
 
     sample = targets[some(counted, max(64, _SAMPLE_ENTRIES // targets.shape[1]))]
     table = Readings(stats, sample, len(counted), measure, _TOLERANCE)
     if earlier:
         return earlier.extended(table, vouch)
     survey = Survey.of(table, "feature", vouch)
-    if not stats.exceeds(survey.limits).any():
+    if stats.lies_within(survey.limits):
         return survey
     # A clamped target would still widen the scale, and the range that a stream goes on from.
     tame = is_tame(targets, survey) * (1.0 if weights is None else weights)

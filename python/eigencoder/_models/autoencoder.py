@@ -24,7 +24,7 @@ _MOST_DENOISING_EPOCHS, _MOST_DENOISING_STEPS = 800, 6000
 
 def _witness(table: Readings) -> Witness:
     """Far cells are real if they are more than a few, and other columns go along with them."""
-    return Witness(table.sample, table.sample, _FEWEST_FAR_ROWS)
+    return Witness(lambda: (table.sample, table.sample), _FEWEST_FAR_ROWS)
 
 
 def _require_probabilities(recipe: Recipe, stats: ColumnStats, surveyed: bool) -> None:
@@ -121,7 +121,7 @@ def fit(
     survey, validated = clean._replace(limits=noisy.limits), validation is not None
     facts = Facts(survey, data.rows, intake.seed, on_device(X), False, validated, data.has_targets)
     recipe = for_autoencoder(given, facts)
-    _require_probabilities(recipe, table.stats, surveyed=given.scale is not None)
+    _require_probabilities(recipe, table.stats, surveyed=True)
     inputs = recipe.space.scaling
     outputs = inputs if clean is noisy else clean_scaling(given, clean, recipe.activations[-1])
     learner = _beginner(given, recipe)

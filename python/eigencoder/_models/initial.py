@@ -53,7 +53,7 @@ def output_bias(activation: str, mean: Array) -> Array:
     """Starts an output at its target's mean."""
     if activation != "sigmoid":
         return mean
-    inside = np.clip(mean, 0.01, 0.99)
+    inside = np.minimum(np.maximum(mean, 0.01), 0.99)
     return np.log(inside / (1 - inside))
 
 

@@ -69,10 +69,14 @@ class LabelledRows:
 
     def witness(self, labelled: Source) -> Witness:
         """A far input is real if it shows in the targets."""
-        sample = labelled.sample(sample_size(self.X.shape[1]), self._intake.seed)
-        inputs, targets, _ = sample.examples
-        assert targets is not None
-        return Witness(inputs.parts[0], targets.parts[0])
+
+        def draw() -> tuple[Array, Array]:
+            sample = labelled.sample(sample_size(self.X.shape[1]), self._intake.seed)
+            inputs, targets, _ = sample.examples
+            assert targets is not None
+            return inputs.parts[0], targets.parts[0]
+
+        return Witness(draw)
 
     def to_learn_from(
         self, targets: Targets, extra: Matrix | None

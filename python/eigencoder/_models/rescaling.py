@@ -13,26 +13,31 @@ from .stages import Stage
 Scalings = tuple[Affine, Affine]  # of the inputs and of the outputs
 
 
-def _change(old: Affine, new: Affine, loose: Array | bool) -> tuple[Array, Array]:
+def _change(old: Affine, new: Affine, loose: Array | None) -> tuple[Array, Array]:
     """(ratio, offset), where an old scaled value is ratio * the new one + offset."""
     assert old.limits is not None
     # A column that was constant had no scale of its own.
     factor = np.where(old.limits[0] < old.limits[1], np.asarray(old.factor), np.asarray(new.factor))
     ratio, offset = factor / new.factor, factor * (np.asarray(new.shift) - old.shift)
-    return np.where(loose, 1, ratio), np.where(loose, 0, offset)
+    if loose is not None:
+        ratio[loose], offset[loose] = 1, 0
+    return ratio, offset
 
 
-def _rescaled(stack: Stack, before: Scalings, after: Scalings, loose: Array | bool) -> Stack:
+def _rescaled(stack: Stack, before: Scalings, after: Scalings, loose: Array | None) -> Stack:
     """``loose`` columns of X keep their weights. A bounded output has to learn its new range."""
     coefs, intercepts, last = list(stack.coefs), list(stack.intercepts), stack.layers[-1]
+    dtype = np.promote_types(coefs[0].dtype, np.float32)
     ratio, offset = _change(before[0], after[0], loose)
     intercepts[0] = intercepts[0] + np.einsum("i,ij->j", offset, coefs[0])
-    coefs[0] = coefs[0] * ratio[:, None]
+    # With out=, no float64 copy of the weights is made.
+    coefs[0] = np.multiply(coefs[0], ratio[:, None], out=np.empty(coefs[0].shape, dtype))
     if before[1].limits is not None and last.activation == "identity":
-        ratio, offset = _change(before[1], after[1], after[1] is after[0] and loose)
-        coefs[last.weights] = coefs[last.weights] / ratio
+        if before[1] is not before[0] or after[1] is not after[0]:
+            ratio, offset = _change(before[1], after[1], loose if after[1] is after[0] else None)
+        weights = coefs[last.weights]
+        coefs[last.weights] = np.divide(weights, ratio, out=np.empty(weights.shape, dtype))
         intercepts[-1] = (intercepts[-1] - offset) / ratio
-    dtype = stack.coefs[0].dtype
     return stack.with_parameters([a.astype(dtype, copy=False) for a in coefs + intercepts])
 
 
@@ -52,7 +57,7 @@ def follow_scaling(
     """
     if stack.layers[-1].transposed:
         return stack  # tied weights cannot follow both the input and the output
-    same = _rescaled(stack, before, after, False)
+    same = _rescaled(stack, before, after, None)
     if not runaways.any():
         return same
     moved = _rescaled(stack, before, after, runaways)

@@ -7,7 +7,7 @@ import numpy as np
 from .._backends.spec import Settings
 from .._data.scaling import Space
 from .._graph.graph import Network
-from .._parameters import per_item
+from .._parameters import is_sequence, per_item
 from .._training.loop import Schedule
 from .._types import Array
 from .dense import Objective, Stack
@@ -21,13 +21,13 @@ class NoiseLevel(NamedTuple):
 
     def table(self, noise: str, space: Space) -> Array:
         """As the Noise op reads it."""
-        levels = np.array(per_item("noise_level", self.value, len(space.spread), "columns"), float)
-        lowest, highest = space.lowest, space.highest
+        table = np.array([space.spread, space.lowest, space.highest])
+        levels, value = table[0], self.value
+        if is_sequence(value):
+            value = per_item("noise_level", value, len(levels), "columns")
+        levels[:] = value
         if space.pixels:
-            lowest, highest = (
-                np.full_like(lowest, lowest.min()),
-                np.full_like(highest, highest.max()),
-            )
+            table[1], table[2] = space.lowest.min(), space.highest.max()
         if noise != "gaussian":
             if levels.max() >= 1:
                 raise ValueError(
@@ -37,7 +37,7 @@ class NoiseLevel(NamedTuple):
             levels *= np.sqrt(np.mean(space.spread**2)) if space.pixels else space.spread
         elif self.unit == "data" and space.scaling.factor is not None:
             levels *= space.scaling.factor
-        return np.stack([levels, lowest, highest])
+        return table
 
 
 class Stage(NamedTuple):

@@ -50,7 +50,7 @@ def _rows_to_guess(given: SupervisedParameters, labelled: Source, everything: So
     """The numbers of the rows that self-training may give labels."""
     wanted = isinstance(given, ClassifierParameters) and given.self_training
     known, seen = labelled.local(), everything.local()
-    if not (wanted and known and seen):
+    if not (wanted and known and seen) or known.rows == seen.examples.inputs.rows:
         return np.empty(0, np.intp)
     numbers = seen.numbers(np.arange(seen.rows))
     return numbers[~np.isin(numbers, known.rows_with_weight())]

@@ -114,7 +114,7 @@ def _side_of_split(shard: Dataset, side: int, *arguments: Any) -> Dataset:
     return shard.split(*arguments)[side]
 
 
-def _sample(shard: Dataset, count: int, seed: int) -> Examples:
+def _sample(shard: Dataset, count: int, seed: int | None) -> Examples:
     return shard.sample(count, seed).examples
 
 
@@ -153,7 +153,7 @@ class ClusterDataset:
         return replace(self._viewed(Dataset.without_targets), has_targets=False)
 
     def without_stray_rows(self, stats: ColumnStats, limits: Array, most: float) -> Self:
-        if not stats.exceeds(limits).any():
+        if stats.lies_within(limits):
             return self
         # Not a view, which would search the shard again in every round.
         arguments = Dataset.without_stray_rows, stats, limits, most
@@ -167,7 +167,7 @@ class ClusterDataset:
         )
         return replace(kept, sizes=kept.gather(_rows)), replace(held, sizes=held.gather(_rows))
 
-    def sample(self, count: int, seed: int) -> Dataset:
+    def sample(self, count: int, seed: int | None) -> Dataset:
         inputs, targets, weights = zip(
             *self.gather(_sample, -(-count // len(self.shards)), seed), strict=True
         )

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
+from operator import add
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 import scipy.sparse
 
-from .._backends import to_host
+from .._backends import beside, to_host
 from .._backends.spec import UNSCALED, Affine, Backend, Examples, OptimizerState, Settings, Table
 from .._data.columns import ColumnStats
 from .._data.inputs import take_rows
@@ -59,11 +60,21 @@ def _for_shuffling(matrix: Matrix) -> Matrix:
 
 def _take(table: Table, rows: Array) -> Table:
     """``rows`` is ascending."""
+    if len(table.parts) == 1:
+        return Table([take_rows(table.parts[0], rows)], table.scaling)
     blocks = []
     for part in table.parts:
         blocks.append(take_rows(part, rows[(rows >= 0) & (rows < part.shape[0])]))
         rows = rows - part.shape[0]
-    return Table([np.concatenate(blocks) if len(blocks) > 1 else blocks[0]], table.scaling)
+    return Table([np.concatenate(blocks)], table.scaling)
+
+
+def _beyond(matrix: Matrix, columns: Array, limits: Array) -> Iterator[Matrix]:
+    """Which cells of these columns lie beyond their limits, as sparse blocks of rows."""
+    (low, high), step = limits[:, columns], max(16, _BUFFER_ENTRIES // len(columns))
+    for start in range(0, matrix.shape[0], step):
+        cells = take_rows(matrix[start : start + step, beside(matrix, columns)], slice(None))
+        yield scipy.sparse.csr_array((cells < low) | (cells > high))
 
 
 def scaled_values(table: Table) -> Array:
@@ -119,8 +130,8 @@ class Source(Protocol):
     def split(self, fraction: float, seed: int, stratify: bool) -> tuple[Self, Self]:
         """The rows to train on, and the rows held out."""
 
-    def sample(self, count: int, seed: int) -> "Dataset":
-        """A copy of at most ``count`` random rows."""
+    def sample(self, count: int, seed: int | None) -> "Dataset":
+        """At most ``count`` random rows, dense and on the host. Without a seed, evenly spaced."""
 
     def local(self) -> "Dataset | None":
         """The rows, if they are all in this process."""
@@ -159,7 +170,7 @@ class Dataset:
         weights = weights * (np.count_nonzero(weights) / weights.sum())
         return cls(backend, examples._replace(weights=weights), subset)
 
-    @property
+    @cached_property
     def rows(self) -> int:
         return self.examples.inputs.rows if self.subset is None else len(self.subset)
 
@@ -188,26 +199,22 @@ class Dataset:
         return reduce(ColumnStats.merge, stats)
 
     def scaled(self, inputs: Affine, targets: Affine = UNSCALED) -> Self:
-        tables = self.examples
-        return replace(
-            self,
-            examples=Examples(
-                Table(tables.inputs.parts, inputs),
-                tables.targets and Table(tables.targets.parts, targets),
-                tables.weights,
-            ),
-        )
+        given, expected, weights = self.examples
+        tables = Table(given.parts, inputs), expected and Table(expected.parts, targets)
+        return type(self)(self.backend, Examples(*tables, weights), self.subset)
 
     def without_targets(self) -> Self:
-        return replace(self, examples=self.examples._replace(targets=None))
+        return type(self)(self.backend, self.examples._replace(targets=None), self.subset)
 
     def without_stray_rows(self, stats: ColumnStats, limits: Array, most: float) -> Self:
+        if stats.lies_within(limits):
+            return self
         suspects = np.flatnonzero(stats.exceeds(limits).any(axis=0) & stats.varies)
         if not len(suspects):
             return self
-        low, high = limits[:, suspects]
-        values = (block.inputs.parts[0][:, suspects] for block in self.blocks())
-        wild = scipy.sparse.vstack([scipy.sparse.csr_array((a < low) | (a > high)) for a in values])
+        parts = self.examples.inputs.parts
+        wild = scipy.sparse.vstack([a for part in parts for a in _beyond(part, suspects, limits)])
+        wild = wild if self.subset is None else wild[self.subset]
         dropped = wild @ (wild.sum(axis=0) <= _A_FEW)
         if not 0 < dropped.mean() <= most:
             return self
@@ -230,6 +237,13 @@ class Dataset:
             self, subset=np.sort(order[held])
         )
 
+    def _is_plain(self) -> bool:
+        """Whether ``take`` would give all the rows back as they are."""
+        inputs, targets, _ = self.examples
+        parts = inputs.parts + (targets.parts if targets else [])
+        in_rows = all(type(part) is np.ndarray and part.flags.c_contiguous for part in parts)
+        return in_rows and len(inputs.parts) == 1 and self.subset is None
+
     def take(self, rows: Array) -> Examples:
         inputs, targets, weights = self.examples
         return Examples(
@@ -238,13 +252,17 @@ class Dataset:
             None if weights is None else weights[rows],
         )
 
-    def sample(self, count: int, seed: int) -> "Dataset":
+    def sample(self, count: int, seed: int | None) -> "Dataset":
+        if count >= self.rows and self._is_plain():
+            return self
         if count >= self.rows:
             places = np.arange(self.rows)
         else:
             # One row from each of `count` equal stretches, which takes no memory per row of data.
             edges = np.arange(count + 1) * self.rows // count
-            places = np.random.default_rng(seed).integers(edges[:-1], edges[1:])
+            places = edges[:-1]
+            if seed is not None:
+                places = np.random.default_rng(seed).integers(places, edges[1:])
         return Dataset(self.backend, self.take(self.numbers(places)))
 
     def blocks(self) -> Iterator[Examples]:
@@ -253,27 +271,26 @@ class Dataset:
         for start in range(0, self.rows, step):
             yield self.take(self.numbers(np.arange(start, min(start + step, self.rows))))
 
-    def _block_losses(self, network: Network, single: bool) -> Iterator[tuple[Array, Array]]:
-        """The rows' losses, which are NaN if a value is not finite, and their weights."""
+    def _block_losses(self, network: Network, single: bool) -> Iterator[tuple[Array, float]]:
+        """The rows' weighted losses, which are NaN if a value is not finite, and their weight."""
         # Beside targets, noise is an aid to training and not a part of the task.
         graph = network.graph.without((Dropout, Noise) if self.has_targets else (Dropout,))
         programs = [self.backend.compile(graph.up_to(loss)) for loss in graph.losses]
         for seed, block in enumerate([self.examples] if self.subset is None else self.blocks()):
-            total = np.zeros(block.inputs.rows)
-            for program in programs:
-                losses = program.measure(network.tensors, block, single, seed)
-                total += np.nan if losses is None else to_host(losses)[:, 0]
-            yield total, np.ones(len(total)) if block.weights is None else block.weights
+            terms = [program.measure(network.tensors, block, single, seed) for program in programs]
+            if any(term is None for term in terms):
+                terms = [np.full((block.inputs.rows, 1), np.nan)]
+            losses, weights = to_host(reduce(add, terms))[:, 0], block.weights
+            yield (losses, len(losses)) if weights is None else (losses * weights, weights.sum())
 
     def weighted_losses(self, network: Network, single: bool) -> Array:
-        return np.concatenate([a * b for a, b in self._block_losses(network, single)])
+        return np.concatenate([losses for losses, _ in self._block_losses(network, single)])
 
+    @np.errstate(all="ignore")
     def loss_and_weight(self, network: Network, single: bool) -> tuple[float, float]:
         loss = weight = 0.0
-        for losses, weights in self._block_losses(network, single):
-            with np.errstate(all="ignore"):
-                loss += float((losses * weights).sum())
-            weight += float(weights.sum())
+        for losses, own in self._block_losses(network, single):
+            loss, weight = loss + float(losses.sum()), weight + float(own)
         return loss, weight
 
     def mean_loss(self, network: Network, single: bool) -> float:

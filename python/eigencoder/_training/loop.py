@@ -1,10 +1,12 @@
 """The loop over epochs: schedule, curves, early stopping and the watch for divergence."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from .._backends.spec import Settings
+from .._data.inputs import all_finite
 from .._graph.graph import Network
 from .._graph.ops import Noise
 from .._types import Array
@@ -56,21 +58,22 @@ def penalty(network: Network, settings: Settings) -> float:
 
 
 def _largest_weight(network: Network) -> float:
-    weights = (network.tensors[place] for place in network.graph.penalised)
-    return float(np.max([np.abs(tensor).max() for tensor in weights]))
+    weights = [network.tensors[place] for place in network.graph.penalised]
+    return float(np.abs([(tensor.min(), tensor.max()) for tensor in weights]).max())
 
 
 class DivergenceWatch:
-    """Adam's steps are bounded, so a run can be ruined with every number still finite."""
+    """Adam's steps are bounded, so a run can be ruined with every number still finite.
+
+    The start can only raise a limit, so it is measured only once the lowest limit is passed.
+    """
 
     def __init__(self, data: Source, session: Session, rate: float) -> None:
-        network, self._single, self._rate = session.start, session.settings.single, rate
-        probe = data.sample(_PROBE_ROWS, session.settings.seed)
+        self._start, self._single, self._rate = session.start, session.settings.single, rate
+        probe = data.sample(_PROBE_ROWS, None)
         self._outputs = (probe.examples.targets or probe.examples.inputs).cols
-        self._probe = None if network.graph.frozen else probe
-        self._first_probe = self._probe_loss(network)
+        self._probe = None if self._start.graph.frozen else probe
         self._first_epoch: float | None = None
-        self._largest_weight = 1e4 * max(1, _largest_weight(network))
 
     def _probe_loss(self, network: Network) -> float:
         return self._probe.mean_loss(network.without(Noise), self._single) if self._probe else 0.0
@@ -85,16 +88,18 @@ class DivergenceWatch:
     def check_epoch(self, loss: float) -> None:
         self._first_epoch = loss if self._first_epoch is None else self._first_epoch
         limit = 1e4 * (self._first_epoch + self._outputs)
-        self._require(bool(np.isfinite(loss)) and loss <= limit, f"the loss reached {loss:.3g}")
+        self._require(math.isfinite(loss) and loss <= limit, f"the loss reached {loss:.3g}")
 
     def check_network(self, network: Network) -> None:
         largest, graph = _largest_weight(network), network.graph
         others = (network.tensors[place] for place in graph.trained if place not in graph.penalised)
-        finite = all(np.isfinite(tensor).all() for tensor in others)
-        self._require(finite and largest < self._largest_weight, f"a weight reached {largest:.3g}")
+        bounded = largest < 1e4 or largest < 1e4 * _largest_weight(self._start)
+        self._require(bounded and all(map(all_finite, others)), f"a weight reached {largest:.3g}")
         loss = self._probe_loss(network)
-        limit = 1e3 * (self._first_probe + self._outputs)
-        self._require(loss <= limit, f"the loss grew from {self._first_probe:.3g} to {loss:.3g}")
+        if not loss <= 1e3 * self._outputs:
+            first = self._probe_loss(self._start)
+            limit = 1e3 * (first + self._outputs)
+            self._require(loss <= limit, f"the loss grew from {first:.3g} to {loss:.3g}")
 
 
 def train(
@@ -111,13 +116,13 @@ def train(
     penalised = settings.weight_decay or settings.weight_elimination
     losses: list[float] = []
     held_out: list[float] = []
-    best, best_epoch = None, 0
+    best, best_epoch, current = None, 0, False
     with bars.show(label, schedule.epochs * session.rows) as advance:
         for epoch in range(schedule.epochs):
             loss = session.run_epoch(rates, advance)
             watch.check_epoch(loss)
             due = (schedule.epochs - 1 - epoch) % schedule.stride == 0
-            if penalised or (validation and due):
+            if current := bool(penalised or (validation and due)):
                 network = session.network()
             losses.append(loss + penalty(network, settings))
             if validation is None or not due:
@@ -129,6 +134,6 @@ def train(
             if schedule.patience is not None and epoch - best_epoch >= schedule.patience:
                 break
     if best is None or schedule.patience is None:
-        best = session.network()
+        best = network if current else session.network()
         watch.check_network(best)
     return Outcome(best, losses, held_out)
