@@ -64,9 +64,7 @@ def summarize(label: str, results: list[Result]) -> None:
     ratios = np.array([result.ratio for result in results])
     mean = np.exp(np.log(ratios).mean())
     behind = sum(result.ratio < 1 and result.seconds > 20e-6 for result in results)
-    print(
-        f"{label:28}geometric mean {mean:6.2f}x; {behind} of {len(ratios)} behind, over 20 µs"
-    )
+    print(f"{label:28}geometric mean {mean:6.2f}x; {behind} of {len(ratios)} behind, over 20 µs")
 
 
 def extend(parser: Any) -> None:

@@ -90,3 +90,12 @@ def test_a_wild_target_in_the_first_batch_does_not_open_the_way_for_more(X):
     y = X[:, 0] + X[:, 1]
     y[7:-200:100] = 1e9
     assert latest_score(X, y, 100) > 0.9
+
+
+def test_a_column_whose_first_cells_come_late_and_wild_gets_a_range(rng):
+    X = rng.normal(size=(600, 3))
+    X[:200, 1], X[250, 1] = np.nan, -1e9
+    model = ec.Autoencoder((4,), missing="ignore", random_state=0)
+    for batch in np.split(X, 3):
+        space = model.partial_fit(batch).__eigencoder_state__().space
+        assert np.isfinite([space.lowest, space.highest]).all()

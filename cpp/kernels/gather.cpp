@@ -81,6 +81,20 @@ void convert_row_major(const Slab<T> slab, const Convert convert) {
   for (; i < slab.rows.size(); ++i) convert_rows<Source, 1>(slab, i, convert);
 }
 
+// Columns of a few rows are too short for vectors, so each row is first made contiguous.
+template <class Source, class T, class Convert>
+void convert_few_rows(const Slab<T> slab, const Convert convert) {
+  std::array<Source, kSlabCols> row;
+  for (Index i = 0; i < slab.rows.size(); ++i) {
+    const std::byte* source = slab.row(i);
+    for (Index j = 0; j < slab.cols; ++j) row[j] = read<Source>(source + j * slab.col_stride);
+    const PanelView<T> target{slab.target.at(i, 0), slab.target.panel_stride};
+    const auto* corner = reinterpret_cast<const std::byte*>(row.data());
+    convert_rows<Source, 1>(Slab<T>{corner, 0, 0, sizeof(Source), {{0, 1}}, slab.cols, target}, 0,
+                            convert);
+  }
+}
+
 // Converts a vector's width of columns at a time, each along its length, and transposes them.
 template <class Source, class T, class Convert>
 void convert_by_columns(const Slab<T> slab, const Convert convert) {
@@ -229,8 +243,9 @@ void scale_rows(const DenseView& matrix, Index row_offset, RowSelection rows, Ra
                        std::min(kSlabCols, cols.end - col),
                        {target.at(first_row, col - cols.begin), target.panel_stride()}};
     SlabScaling<T>(scaling, col, slab.cols).template apply<Source>([&](const auto& convert) {
-      slab.col_stride == sizeof(Source) ? convert_row_major<Source>(slab, convert)
-                                        : convert_by_columns<Source>(slab, convert);
+      if (slab.col_stride == sizeof(Source)) return convert_row_major<Source>(slab, convert);
+      rows.size() < 8 ? convert_few_rows<Source>(slab, convert)
+                      : convert_by_columns<Source>(slab, convert);
     });
   }
 }

@@ -29,11 +29,6 @@ def _part(matrix: Matrix) -> Any:
     )
 
 
-def is_canonical(matrix: Matrix) -> bool:
-    """Whether a CSR matrix's indices are in range, ascending and distinct, found in one pass."""
-    return matrix.indices.dtype == np.int32 and core.is_canonical(_part(matrix))
-
-
 def _table(table: Table) -> tuple[Any, Affine]:
     return list(map(_part, table.parts)), table.scaling
 

@@ -13,6 +13,7 @@ from .sparse import find_fault, is_canonical_csr
 
 READABLE = frozenset(map(np.dtype, ("f4", "f8", "u1", "?", "i1", "u2", "i2", "i4", "i8")))
 FLOAT32 = np.dtype(np.float32)
+_SHORT_FRAME = 1000  # rows
 
 
 def result_type(X: Matrix) -> Any:
@@ -39,19 +40,16 @@ def _refuse_column(name: str, column: Any, dtype: Any) -> NoReturn:
     )
 
 
-def _distinct_types(frame: Any) -> set[Any]:
-    # pandas takes far longer to list each column's type than to hand over the values. Its blocks
-    # of columns are private, so the list is the fallback.
-    try:
-        return {block.dtype for block in frame._mgr.blocks}  # noqa: SLF001
-    except AttributeError:
-        return set(frame.dtypes)
-
-
 def _from_pandas(frame: Any, name: str) -> Array:
-    if (distinct := _distinct_types(frame)) <= READABLE:
-        return frame.to_numpy(None if len(distinct) == 1 else np.float64)
+    if len(frame) <= _SHORT_FRAME:
+        # Converting is quicker than listing the types. Only float32 can hide a mix that matters,
+        # and a read-only result is a view of columns of one type.
+        values = frame.to_numpy()
+        if values.dtype in READABLE and not (values.dtype == FLOAT32 and values.flags.writeable):
+            return values
     dtypes = frame.dtypes.tolist()
+    if READABLE.issuperset(distinct := set(dtypes)):
+        return frame.to_numpy(None if len(distinct) == 1 else np.float64)
     from pandas.api.types import infer_dtype
 
     numeric = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")

@@ -96,7 +96,9 @@ class Survey(NamedTuple):
         if not stats.lies_within(limits):
             merged = seen.merge(batch.measure(limits))
             # A clamped cell must not widen the range, or each one would push the limit on.
-            lowest, highest = np.where(stats.exceeds(limits), known, merged.bounds)
+            lowest, highest = np.where(
+                stats.exceeds(limits) & (seen.weight > 0), known, merged.bounds
+            )
             merged = merged._replace(lowest=lowest, highest=highest)
         return Survey(merged, limits, self.pixels, strays, first)
 
