@@ -25,6 +25,12 @@ def _draw_network(rng: np.random.Generator) -> tuple[Any, tuple[int, ...]]:
     return draw_data(rng, lambda cols: MOST_WORK / 4 / (cols + 400) / max(sizes)), sizes
 
 
+def _with_open_limits(model: Any) -> Any:
+    """The peers do not clamp wild cells. We still spend the time on it."""
+    model.__eigencoder_state__().space.scaling.limits[:] = [[-np.inf], [np.inf]]
+    return model
+
+
 def _forward_peers(
     layers: list[Dense], X: Any, finish: Callable[[Any], Any] = lambda output: output
 ) -> dict[str, Callable[[], Any]]:
@@ -77,7 +83,7 @@ def supervised_calls(rng: np.random.Generator) -> Iterator[Call]:
 
     # A row that leaves every unit off would otherwise tie its classes, and rounding would choose.
     ours.intercepts_[-1] += 0.01 * np.arange(ours.intercepts_[-1].size, dtype=np.float32)
-    layers, shape = folded_layers(ours), data.describe(query)
+    layers, shape = folded_layers(_with_open_limits(ours)), data.describe(query)
     for layer, weights, bias in zip(layers, peer.coefs_, peer.intercepts_, strict=True):
         weights[:], bias[:] = layer.weights, layer.bias
     raw = "predict_proba" if classifies else "predict"
@@ -98,7 +104,7 @@ def autoencoder_calls(rng: np.random.Generator) -> Iterator[Call]:
     activation, tied = pick(rng, *_ACTIVATIONS), pick(rng, True, False)
     cls = pick(rng, ec.Autoencoder, ec.DenoisingAutoencoder)
     ours = cls(sizes, activation=activation, tied=tied, epochs=1, missing="ignore", scale="feature")
-    layers, X = folded_layers(ours.fit(data.training)), data.query
+    layers, X = folded_layers(_with_open_limits(ours.fit(data.training))), data.query
     name, shape = f"{cls.__name__}{sizes} {activation}{' tied' * tied}", data.describe(X)
     codes, units = ours.transform(X), np.float32(ours.__eigencoder_state__().space.scaling.factor)
 
