@@ -42,6 +42,9 @@ void convert_rows(const Slab<T> slab, Index first, const Convert convert) {
     sources[i] = slab.row(first + i);
     upcoming[i] = first + i + ahead < slab.rows.size() ? slab.row(first + i + ahead) : sources[i];
   }
+  const auto at = [&](Index i, Index col) __attribute__((always_inline)) {
+    return convert(read<Source>(sources[i] + col * sizeof(Source)), col);
+  };
   for_each_span<T>(slab.cols, [&](Index col, auto count) {
     for (const std::byte* row : upcoming) {
       for (Index byte = 0; byte < count * Index{sizeof(Source)}; byte += kCacheLineBytes) {
@@ -51,17 +54,14 @@ void convert_rows(const Slab<T> slab, Index first, const Convert convert) {
     T* out = slab.target.at(first, col);
 #pragma omp simd
     for (Index j = 0; j < count(); ++j) {
-      const auto at = [&](Index i) {
-        return convert(read<Source>(sources[i] + (col + j) * sizeof(Source)), col + j);
-      };
       if constexpr (Rows == 1) {
-        out[j] = at(0);
+        out[j] = at(0, col + j);
       } else {
         // All are read before any is stored, since a store might alias the scaling.
-        const T a = at(0);
-        const T b = at(1);
-        const T c = at(2);
-        const T d = at(3);
+        const T a = at(0, col + j);
+        const T b = at(1, col + j);
+        const T c = at(2, col + j);
+        const T d = at(3, col + j);
         out[j] = a;
         out[j + kPanelWidth<T>] = b;
         out[j + 2 * kPanelWidth<T>] = c;
@@ -213,8 +213,8 @@ class SlabScaling {
     int unfit = 0;
     for (Index j = 0; j < cols; ++j) {
       const float size = std::abs(single_factor_[j]);
-      unfit |= static_cast<int>(size < 1e-15F) | static_cast<int>(size > 1e15F) |
-               static_cast<int>(std::abs(high_[j]) > 1e30F) |
+      unfit += static_cast<int>(size < 1e-15F) + static_cast<int>(size > 1e15F) +
+               static_cast<int>(std::abs(high_[j]) > 1e30F) +
                static_cast<int>(std::abs(low_[j]) * size > 1);
     }
     return unfit == 0;
