@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.linalg import block_diag
 
 from eigencoder._backends import choose_backend
 from eigencoder._linear import krylov
@@ -55,6 +56,71 @@ def test_reduction_needs_no_help_from_lapack(rng, kind):
         assert_top_pairs(A, found, rows.T)
 
 
+def decaying(size, rng):
+    return rotated(1 / np.arange(1.0, size + 1) ** 2, rng)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("count", [1, 4, 25])
+def test_stopping_the_reduction_early_misses_no_pair(rng, count, dtype):
+    near, far = decaying(200, rng), decaying(130, rng)
+    faint_link = block_diag(0.3 * far, near)
+    faint_link[0, -1] = faint_link[-1, 0] = 1e-9
+    matrices = [
+        near,
+        -near,
+        near - np.eye(200),
+        near + np.eye(200),
+        np.kron(np.eye(3), far),
+        np.kron(far, np.eye(3)),
+        faint_link,
+        # The reduction starts from the last row, and these pairs cannot be reached from there.
+        *(block_diag(1.001 / rank**2, near) for rank in (1, count)),
+        block_diag(near, 1e-3 * far),
+    ]
+    for A in matrices:
+        values, rows = core.largest_eigenpairs(A.astype(dtype), count, 2)
+        assert_top_pairs(A.astype(dtype), values, rows.T)
+
+
+@pytest.mark.parametrize("size", [9, 70, 260])
+def test_rows_of_zeros(rng, size):
+    A = rotated(rng.normal(size=size), rng)
+    empty = rng.random(size) < 0.3
+    A[empty] = A[:, empty] = 0
+    np.fill_diagonal(A[: size // 2], 0)
+    for count in (2, size):
+        values, rows = core.largest_eigenpairs(A, count, 2)
+        assert_top_pairs(A, values, rows.T)
+    assert_array_equal(np.sort(rows[values == 0].argmax(axis=1)), np.flatnonzero(empty))
+    assert not rows[values != 0][:, empty].any()
+
+
+@pytest.mark.parametrize("size", [1, 30, 190])
+def test_vectors_on_demand(backend, rng, size):
+    A = block_diag(rotated(rng.normal(size=size), rng), decaying(size, rng))
+    values, vectors_of = choose_backend(backend, 2, A).spectrum(A)
+    for count in (1, 2 * size, size):
+        assert_top_pairs(A, values[-count:], vectors_of(count).T)
+
+
+def test_a_matrix_beyond_the_cache(rng):
+    A = rotated(rng.normal(size=1100), rng)
+    A[-1, :-1] = A[:-1, -1] = 0
+    values, rows = core.largest_eigenpairs(A, 20, 3)
+    assert_top_pairs(A, values, rows.T)
+    assert_array_equal(core.largest_eigenpairs(A, 20, 1)[1], rows)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("size", [1, 15, 150])
+def test_measures_of_symmetry(backend, rng, size, dtype):
+    A = rng.normal(size=(size, 2 * size)).astype(dtype)[::-1, ::2]
+    exact = A.astype(float)
+    expected = np.linalg.norm(exact), np.abs(exact - exact.T).max(), np.abs(A.diagonal()).min()
+    assert_allclose(choose_backend(backend, 2, A).symmetry(A), expected, 1e-13)
+
+
 def tridiagonal(diagonal, coupling):
     return np.diag(diagonal * 1.0) + np.diag(coupling, 1) + np.diag(coupling, -1)
 
@@ -78,7 +144,7 @@ def test_whole_spectra_need_no_help_from_lapack(rng, size):
         assert_allclose(rows @ A, values[:, None] * rows, rtol=0, atol=tolerance)
         assert_allclose(rows @ rows.T, np.eye(size), atol=1e-13)
         half = size // 2 + 1
-        np.testing.assert_array_equal(core.largest_eigenpairs(A, half, 1)[1], rows[-half:])
+        assert_array_equal(core.largest_eigenpairs(A, half, 1)[1], rows[-half:])
 
 
 @pytest.mark.parametrize("kind", SPECTRA)
@@ -99,6 +165,8 @@ def test_failure_to_converge_is_an_exception(rng):
         (np.ones((2, 3)), None, "square"),
         ([[1, 2], [0, 1]], None, "symmetric"),
         ([[1, np.nan], [np.nan, 1]], None, "NaN"),
+        ([[1, np.nan], [0, 1]], None, "NaN"),
+        ([[1, np.inf], [0, 1]], None, "(?i)inf"),
         (np.eye(2), 0, "between 1 and 2"),
         (np.eye(2), 3, "between 1 and 2"),
         (np.eye(2), True, "between 1 and 2"),

@@ -3,6 +3,7 @@
 #include "linear/decompositions.hpp"
 #include "linear/moments.hpp"
 #include "linear/sparse.hpp"
+#include "linear/symmetry.hpp"
 
 namespace eigencoder::bindings {
 namespace {
@@ -74,31 +75,44 @@ py::array sparse_product_of(py::handle csr, py::handle array, int threads) {
   return result.array;
 }
 
-template <class Solve>
-py::object eigenpairs(Index count, Index size, int threads, const Solve& solve) {
-  py::array_t<double> values(count);
-  double* data = values.mutable_data();
-  const Result vectors(count, size);
-  const bool converged =
-      compute(threads, [&](Resources resources) { return solve(data, vectors.output, resources); });
-  return converged ? py::object(py::make_tuple(values, vectors.array)) : py::none();
+py::tuple symmetry(py::handle array, int threads) {
+  const DenseView matrix = square(dense_view(array));
+  require(matrix.dtype == Dtype::f32 || matrix.dtype == Dtype::f64,
+          "expected a floating-point matrix");
+  const Symmetry found =
+      compute(threads, [&](Resources resources) { return symmetry_of(matrix, resources); });
+  return py::make_tuple(std::sqrt(found.squares), found.gap, found.least_diagonal);
 }
 
-py::object all_eigenpairs_of(py::handle array) {
-  const DenseView matrix = square(float64_matrix(array));
-  return eigenpairs(matrix.rows, matrix.rows, 1,
-                    [&](double* values, const Output& vectors, Resources /*resources*/) {
-                      return all_eigenpairs(matrix, values, vectors);
-                    });
+Result eigenvectors(Index count, Index size) {
+  require(count >= 1 && count <= size, "the number of eigenpairs is out of range");
+  return {count, size};
+}
+
+py::object all_eigenpairs_of(py::handle array, int threads) {
+  const DenseView matrix = square(contiguous_view(array));
+  py::array_t<double> values(matrix.rows);
+  double* data = values.mutable_data();
+  LargestVectors write = compute(
+      threads, [&](Resources resources) { return all_eigenpairs(matrix, data, resources); });
+  if (!write) return py::none();
+  auto vectors_of = [write = std::move(write), size = matrix.rows, threads](Index count) {
+    const Result vectors = eigenvectors(count, size);
+    compute(threads, [&](Resources resources) { write(vectors.output, resources); });
+    return vectors.array;
+  };
+  return py::make_tuple(values, py::cpp_function(std::move(vectors_of)));
 }
 
 py::object largest_eigenpairs_of(py::handle array, Index count, int threads) {
   const DenseView matrix = square(contiguous_view(array));
-  require(count >= 1 && count <= matrix.rows, "the number of eigenpairs is out of range");
-  return eigenpairs(count, matrix.rows, threads,
-                    [&](double* values, const Output& vectors, Resources resources) {
-                      return largest_eigenpairs(matrix, values, vectors, resources);
-                    });
+  const Result vectors = eigenvectors(count, matrix.rows);
+  py::array_t<double> values(count);
+  double* data = values.mutable_data();
+  const bool converged = compute(threads, [&](Resources resources) {
+    return largest_eigenpairs(matrix, data, vectors.output, resources);
+  });
+  return converged ? py::object(py::make_tuple(values, vectors.array)) : py::none();
 }
 
 py::array qr_of(py::handle array, bool orthonormal_factor) {
@@ -130,7 +144,8 @@ void bind_linear(py::module_& module) {
   module.def("normal_product", &product_of<normal_product, Side::cols, Side::cols>);
   module.def("is_canonical", &is_canonical);
   module.def("sparse_product", &sparse_product_of);
-  module.def("all_eigenpairs", &all_eigenpairs_of);
+  module.def("symmetry", &symmetry);
+  module.def("all_eigenpairs", &all_eigenpairs_of, py::arg("matrix"), py::arg("threads") = 1);
   module.def("largest_eigenpairs", &largest_eigenpairs_of);
   module.def("qr", &qr_of);
   module.def("cholesky", &cholesky_of);

@@ -1,7 +1,6 @@
 #include "linear/decompositions.hpp"
 
 #include <Eigen/Cholesky>
-#include <Eigen/Eigenvalues>
 #include <Eigen/QR>
 
 #include "linear/maps.hpp"
@@ -37,14 +36,6 @@ void reflect(const Reflections& reflections, Part columns, Team& team) {
 }
 
 }  // namespace
-
-bool all_eigenpairs(const DenseView& matrix, double* values, const Output& vectors) {
-  const Eigen::SelfAdjointEigenSolver<Eigen::MatrixXd> solver(map_of<double>(matrix));
-  if (solver.info() != Eigen::Success) return false;
-  Eigen::Map<Eigen::VectorXd>(values, matrix.rows) = solver.eigenvalues();
-  map_of(vectors) = solver.eigenvectors().transpose();
-  return true;
-}
 
 void qr(const DenseView& matrix, const Output& q, const Output& r, Resources resources) {
   Team team(resources);

@@ -2,16 +2,21 @@
 // ascending, and eigenvectors are the rows of their output. All outputs are float64.
 #pragma once
 
+#include <functional>
+
 #include "kernels/views.hpp"
 #include "runtime/team.hpp"
 
 namespace eigencoder {
 
-// The whole spectrum of a small matrix. Returns false if it does not converge.
-bool all_eigenpairs(const DenseView& matrix, double* values, const Output& vectors);
+// Writes the vectors of the output.rows largest eigenvalues.
+using LargestVectors = std::function<void(const Output&, Resources)>;
 
-// The vectors.rows largest eigenpairs, computed in the matrix's own precision. Returns false if a
-// pair fails its residual test.
+// All eigenvalues now, and their vectors on demand. The function is empty if they do not converge.
+LargestVectors all_eigenpairs(const DenseView& matrix, double* values, Resources resources);
+
+// The vectors.rows largest eigenpairs. A few of a large matrix are computed in its own precision,
+// and others in float64. Returns false if they do not converge.
 bool largest_eigenpairs(const DenseView& matrix, double* values, const Output& vectors,
                         Resources resources);
 

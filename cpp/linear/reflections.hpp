@@ -1,77 +1,109 @@
-// Many Householder reflections, applied to many vectors as products on the register tile.
+// Householder reflections, applied to a panel of vectors at a time.
 #pragma once
 
 #include <vector>
 
-#include "kernels/transfer.hpp"
 #include "linear/maps.hpp"
+#include "linear/triangle.hpp"
 #include "runtime/team.hpp"
 
 namespace eigencoder {
 
-// Reflection i is I - strength * v v^T, where v is the first i entries of row i. A group of them,
-// in rising order, takes a row z to z - (z V^T) U, where row i of U is strength * v as the group's
-// later reflections leave it.
+// Reflection i is I - strength * v v^T, where v is row i, which has zeros from entry i on. They go
+// in rising order, three at a time: one pass over a panel applies three and measures the next three
+// against it, which fills the registers as a product's tile does.
+template <class T>
 class Reflections {
  public:
-  Reflections(const Eigen::Ref<const RowMatrix<double>>& rows, const std::vector<double>& strengths,
-              Team& team)
-      : groups_(ceil_div(rows.rows(), kGroup)) {
-    const Index size = rows.rows();
-    team.run(std::ssize(groups_), 2 * kGroup * size * size, [&](Index task, int /*thread*/) {
-      const Range group = nth_block(task, kGroup, size);
-      RowMatrix<double> v = RowMatrix<double>::Zero(group.size(), group.end);
-      Eigen::VectorXd inverse_strengths = Eigen::VectorXd::Ones(group.size());
-      for (Index i = group.begin; i < group.end; ++i) {
-        if (strengths[i] == 0) continue;
-        v.row(i - group.begin).head(i) = rows.row(i).head(i);
-        inverse_strengths[i - group.begin] = 1 / strengths[i];
+  // Those from `first` on.
+  Reflections(const Triangle<T>& rows, const std::vector<T>& strengths, Index first)
+      : size_(std::ssize(strengths)) {
+    Index end = size_;
+    while (end > first && strengths[end - 1] == 0) --end;
+    groups_.resize(ceil_div(end - first, kGroup));
+    Index i = end - kGroup * std::ssize(groups_);
+    for (Group& group : groups_) {
+      for (int a = 0; a < kGroup; ++a, ++i) {
+        group.v[a] = rows.row(std::max(i, first));
+        group.strength[a] = i < first ? 0 : strengths[i];
+        for (int b = 0; b < a && i > first; ++b) {
+          group.overlap[a][b] = dot(group.v[a], group.v[b], round_up(i - 1, kLanes<T>));
+        }
       }
-      Eigen::MatrixXd overlaps = Eigen::MatrixXd::Zero(group.size(), group.size());
-      overlaps.selfadjointView<Eigen::Upper>().rankUpdate(v);
-      overlaps.diagonal() = inverse_strengths;
-      groups_[task].transposed = pack<double>(view_of(v).transposed());
-      overlaps.triangularView<Eigen::Upper>().solveInPlace(v);
-      v = -v;
-      groups_[task].change = pack<double>(view_of(v));
-    });
-  }
-
-  // To the first `count` rows.
-  void apply(PanelMatrix<double>& vectors, Index count) const {
-    PanelMatrix<double> parts(count, kGroup, Contents::unset);
-    for (const auto& [transposed, change] : groups_) {
-      for (Index panel = 0; panel < transposed.panels(); ++panel) {
-        const Range cols = transposed.panel_cols(panel);
-        multiply<double>(vectors, {0, count}, {0, transposed.rows()},
-                         {transposed.at(0, cols.begin)}, cols.size(), {parts.at(0, cols.begin)});
-      }
-      for (Index panel = 0; panel < change.panels(); ++panel) {
-        const Range cols = change.panel_cols(panel);
-        multiply<double>(parts, {0, count}, {0, change.rows()}, {change.at(0, cols.begin)},
-                         cols.size(), {vectors.at(0, cols.begin)}, nullptr, Write::add);
-      }
+      group.length = i - 1;
     }
   }
 
- private:
-  static constexpr Index kGroup = 32;
-
-  struct Group {
-    PanelMatrix<double> transposed;  // V^T
-    PanelMatrix<double> change;      // -U
-  };
-
-  static DenseView view_of(const RowMatrix<double>& matrix) {
-    constexpr Index kBytes = sizeof(double);
-    return {reinterpret_cast<const std::byte*>(matrix.data()),
-            Dtype::f64,
-            matrix.rows(),
-            matrix.cols(),
-            matrix.cols() * kBytes,
-            kBytes};
+  // To each row. Entry j of a result goes to column places[j].
+  void apply(Eigen::Map<RowMatrix<double>> vectors, const std::vector<Index>& places,
+             Team& team) const {
+    const Index count = vectors.rows();
+    team.run(ceil_div(count, kWidth), count * size_ * size_, [&](Index task, int /*thread*/) {
+      const Range part = nth_block(task, kWidth, count);
+      Scratch<T> memory(size_ * kWidth);
+      Eigen::Map<Eigen::Matrix<T, kWidth, Eigen::Dynamic>> panel(memory.data(), kWidth, size_);
+      auto own = vectors.middleRows(part.begin, part.size());
+      if (part.size() < kWidth) panel.setZero();
+      panel.topRows(part.size()) = own.template cast<T>();
+      if (!groups_.empty() && !panel.leftCols(groups_.back().length).isZero(0))
+        reflect(panel.data());
+      for (Index i = 0; i < part.size(); ++i) {
+        for (Index j = 0; j < size_; ++j) own(i, places[j]) = panel(i, j);
+      }
+    });
   }
 
+ private:
+  static constexpr int kGroup = 3;
+  static constexpr Index kWidth = kPanelWidth<T>;
+  static_assert(2 * kGroup <= Triangle<T>::kSpare);
+
+  struct Group {
+    const T* v[kGroup];
+    T strength[kGroup];
+    T overlap[kGroup][kGroup];
+    Index length;
+  };
+
+  template <class Body>
+  [[gnu::always_inline]] static void each(const Body& body) {
+#pragma GCC unroll 4
+    for (int a = 0; a < kGroup; ++a) {
+#pragma GCC unroll 4
+      for (int j = 0; j < kTileVectors; ++j) body(a, j);
+    }
+  }
+
+  void reflect(T* panel) const {
+    Vec<T> steps[kGroup][kTileVectors];
+    each([&](int a, int j) { steps[a][j] = T{0}; });
+    const Index last = std::ssize(groups_) - 1;
+    for (Index index = 0; index <= last + 1; ++index) {
+      const Group applied = groups_[std::max<Index>(index - 1, 0)];
+      const Group next = groups_[std::min(index, last)];
+      Vec<T> dots[kGroup][kTileVectors];
+      each([&](int a, int j) { dots[a][j] = T{0}; });
+      for (Index row = 0; row < next.length; ++row) {
+        T* const entries = panel + row * kWidth;
+        Vec<T> z[kTileVectors];
+        each([&](int a, int j) {
+          if (a == 0) z[j] = Vec<T>::load(entries + j * kLanes<T>);
+          z[j] = fma(Vec<T>(applied.v[a][row]), steps[a][j], z[j]);
+        });
+        each([&](int a, int j) { dots[a][j] = fma(Vec<T>(next.v[a][row]), z[j], dots[a][j]); });
+#pragma GCC unroll 4
+        for (int j = 0; j < kTileVectors; ++j) z[j].store(entries + j * kLanes<T>);
+      }
+      each([&](int a, int j) {
+        Vec<T> total = dots[a][j];
+        if (a > 0) total = fma(Vec<T>(next.overlap[a][0]), steps[0][j], total);
+        if (a > 1) total = fma(Vec<T>(next.overlap[a][1]), steps[1][j], total);
+        steps[a][j] = total * -next.strength[a];
+      });
+    }
+  }
+
+  Index size_;
   std::vector<Group> groups_;
 };
 

@@ -15,20 +15,23 @@ namespace eigencoder {
 // A root is kept as its distance from the nearer pole, which the vectors need to full precision.
 class SecularEquation {
  public:
-  SecularEquation(Eigen::ArrayXd poles, Eigen::ArrayXd links, double strength)
-      : poles_(std::move(poles)),
-        links_(std::move(links)),
-        strength_(strength),
-        count_(poles_.size()),
+  SecularEquation() = default;
+  SecularEquation(const Eigen::ArrayXd& poles, const Eigen::ArrayXd& links, double strength)
+      : strength_(strength),
+        count_(poles.size()),
+        poles_(Eigen::ArrayXd::Constant(round_up(count_, kLanes<double>), kFarAway)),
+        links_(Eigen::ArrayXd::Zero(poles_.size())),
         origins_(count_),
-        offsets_(count_) {}
+        offsets_(count_) {
+    poles_.head(count_) = poles;
+    links_.head(count_) = links;
+  }
 
   bool solve(Team& team) {
     std::atomic<bool> converged = true;
-    for_blocks(team, 100, [&](Range roots) {
-      Eigen::ArrayXd ratios(count_);
+    for_blocks(team, count_, 100, [&](Range roots) {
       for (Index i = roots.begin; i < roots.end; ++i) {
-        if (!find_root(i, ratios)) converged = false;
+        if (!find_root(i)) converged = false;
       }
     });
     return converged;
@@ -36,30 +39,34 @@ class SecularEquation {
 
   [[nodiscard]] Eigen::ArrayXd roots() const { return origins_ + offsets_; }
 
-  // One row per root, with its entries in the given order. They are orthogonal because the links
-  // are first replaced by those for which the computed roots are exact (Gu and Eisenstat, 1995).
-  [[nodiscard]] PanelMatrix<double> eigenvectors(const std::vector<Index>& order,
+  // A row for each of `roots`, with its entries in the given order. They are orthogonal because the
+  // links are first replaced by those for which the computed roots are exact (Gu and Eisenstat,
+  // 1995).
+  [[nodiscard]] PanelMatrix<double> eigenvectors(const std::vector<Index>& roots,
+                                                 const std::vector<Index>& order,
                                                  Team& team) const {
-    Eigen::ArrayXd exact(count_);
-    for_blocks(team, 20, [&](Range places) {
+    Eigen::ArrayXd exact = links_;
+    Eigen::ArrayXd poles = poles_;
+    for_blocks(team, count_, 20, [&](Range places) {
       Eigen::ArrayXd gaps(count_);
       for (Index place = places.begin; place < places.end; ++place) {
         const Index j = order[place];
-        gaps = poles_ - poles_[j];
+        poles[place] = poles_[j];
+        gaps = poles_.head(count_) - poles_[j];
         gaps[j] = strength_;
         const double square = (((origins_ - poles_[j]) + offsets_) / gaps).prod();
         exact[place] = std::copysign(std::sqrt(std::abs(square)), links_[j]);
       }
     });
-    const Eigen::ArrayXd poles = poles_(order);
-    PanelMatrix<double> vectors(count_, count_, Contents::unset);
-    for_blocks(team, 20, [&](Range roots) {
-      Eigen::ArrayXd entries = Eigen::ArrayXd::Zero(round_up(count_, kLanes<double>));
-      for (Index i = roots.begin; i < roots.end; ++i) {
-        entries.head(count_) = exact / ((poles - origins_[i]) - offsets_[i]);
+    PanelMatrix<double> vectors(std::ssize(roots), count_, Contents::unset);
+    for_blocks(team, vectors.rows(), 20, [&](Range rows) {
+      const PanelView<double> view = vectors.view();
+      Eigen::ArrayXd entries(poles.size());
+      for (Index row = rows.begin; row < rows.end; ++row) {
+        entries = exact / ((poles - origins_[roots[row]]) - offsets_[roots[row]]);
         const double factor = 1 / entries.matrix().norm();
         for (Index col = 0; col < count_; col += kLanes<double>) {
-          vectors.store(i, col, Vec<double>::load(&entries[col]) * factor);
+          view.store(row, col, Vec<double>::load(&entries[col]) * factor);
         }
       }
     });
@@ -67,11 +74,14 @@ class SecularEquation {
   }
 
  private:
+  // Where the poles lie that pad the last vector. They have no links.
+  static constexpr double kFarAway = 1e100;
+
   template <class Body>
-  void for_blocks(Team& team, Index work_per_entry, const Body& body) const {
+  void for_blocks(Team& team, Index rows, Index work_per_entry, const Body& body) const {
     constexpr Index kStep = 16;
-    team.run(ceil_div(count_, kStep), work_per_entry * count_ * count_,
-             [&](Index task, int /*thread*/) { body(nth_block(task, kStep, count_)); });
+    team.run(ceil_div(rows, kStep), work_per_entry * rows * count_,
+             [&](Index task, int /*thread*/) { body(nth_block(task, kStep, rows)); });
   }
 
   // The equation at a point, with its terms in two groups: the poles before `split`, and the rest.
@@ -82,13 +92,34 @@ class SecularEquation {
     double rounding;
   };
 
-  Terms evaluate(double origin, double offset, Index split, Eigen::ArrayXd& ratios) const {
-    const Index rest = count_ - split;
-    ratios = links_ / ((poles_ - origin) - offset);
-    const double lower = (ratios.head(split) * links_.head(split)).sum();
-    const double upper = (ratios.tail(rest) * links_.tail(rest)).sum();
-    Terms terms{1 / strength_ + lower + upper, ratios.head(split).square().sum(),
-                ratios.tail(rest).square().sum(), 0};
+  [[nodiscard]] Terms evaluate(double origin, double offset, Index split) const {
+    using Doubles = Vec<double>;
+    struct Group {
+      Doubles value = 0.0;
+      Doubles slope = 0.0;
+    };
+    const auto ratios = [&](Index col) {
+      return Doubles::load(&links_[col]) / ((Doubles::load(&poles_[col]) - origin) - offset);
+    };
+    const auto add = [&](Group& group, Doubles ratio, Index col) {
+      group = {fma(ratio, Doubles::load(&links_[col]), group.value),
+               fma(ratio, ratio, group.slope)};
+    };
+    // Each group is summed from its far end, where the terms are small.
+    Group before;
+    Group after;
+    const Index edge = split - split % kLanes<double>;
+    for (Index col = 0; col < edge; col += kLanes<double>) add(before, ratios(col), col);
+    for (Index col = poles_.size() - kLanes<double>; col > edge; col -= kLanes<double>) {
+      add(after, ratios(col), col);
+    }
+    const Doubles shared = ratios(edge);
+    const Doubles is_before = Doubles::first_lanes(split - edge);
+    add(before, is_before & shared, edge);
+    add(after, select(is_before, 0.0, shared), edge);
+    const double lower = sum(before.value);
+    const double upper = sum(after.value);
+    Terms terms{1 / strength_ + lower + upper, sum(before.slope), sum(after.slope), 0};
     terms.rounding = std::numeric_limits<double>::epsilon() *
                      (8 * (std::abs(lower) + std::abs(upper)) + 2 / strength_ +
                       3 * std::abs(offset) * (terms.lower_slope + terms.upper_slope));
@@ -106,7 +137,7 @@ class SecularEquation {
     return a * root >= 0 ? (a + root) / (2 * c) : 2 * b / (a - root);
   }
 
-  bool find_root(Index i, Eigen::ArrayXd& ratios) {
+  bool find_root(Index i) {
     constexpr int kMostIterations = 200;
     const bool last = i + 1 == count_;
     double& origin = origins_[i] = poles_[i];
@@ -115,7 +146,7 @@ class SecularEquation {
     double& offset = offsets_[i] = high;
     if (count_ == 1) return true;
     const Index split = last ? i : i + 1;
-    Terms terms = evaluate(origin, offset, split, ratios);
+    Terms terms = evaluate(origin, offset, split);
     if (!last && terms.value < 0) {
       origin = poles_[i + 1];
       low = offset = -high;
@@ -132,15 +163,15 @@ class SecularEquation {
         if (!(next > low && next < high)) return true;
       }
       offset = next;
-      terms = evaluate(origin, offset, split, ratios);
+      terms = evaluate(origin, offset, split);
     }
     return false;
   }
 
+  double strength_ = 0;
+  Index count_ = 0;
   Eigen::ArrayXd poles_;
   Eigen::ArrayXd links_;
-  double strength_;
-  Index count_;
   Eigen::ArrayXd origins_;
   Eigen::ArrayXd offsets_;
 };

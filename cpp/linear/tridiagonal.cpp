@@ -1,7 +1,9 @@
 #include "linear/tridiagonal.hpp"
 
+#include <algorithm>
 #include <atomic>
 #include <limits>
+#include <span>
 #include <vector>
 
 #include "kernels/random.hpp"
@@ -12,49 +14,58 @@ namespace {
 using Doubles = Vec<double>;
 constexpr double kEpsilon = std::numeric_limits<double>::epsilon();
 
-// Finds eigenvalues number `ranks` by bisection on Sturm counts, one in each lane.
-class Bisection {
- public:
-  static constexpr Index kChains = 3;  // independent divisions in flight
-  static constexpr Index kBatch = kChains * kLanes<double>;
-
-  static void run(const Tridiagonal& matrix, double norm, Range ranks, double* values) {
-    std::array<double, kBatch> lanes{};
-    for (Index i = 0; i < kBatch; ++i) lanes[i] = static_cast<double>(ranks.begin + i);
-    std::array<Doubles, kChains> rank;
-    std::array<Doubles, kChains> middle;
-    for (Index c = 0; c < kChains; ++c) rank[c] = Doubles::load(&lanes[c * kLanes<double>]);
-    middle.fill(0.0);
-    for (int halving = 1; halving <= std::numeric_limits<double>::digits + 2; ++halving) {
-      const double step = std::ldexp(norm, -halving);
-      const auto below = count_below(matrix, middle);
-      for (Index c = 0; c < kChains; ++c) {
-        middle[c] = middle[c] + select(rank[c] < below[c], -step, step);
-      }
+// Sturm's count of the eigenvalues below each lane's shift.
+template <std::size_t Chains>
+std::array<Doubles, Chains> count_below(const Tridiagonal& matrix,
+                                        const std::array<Doubles, Chains>& shift) {
+  constexpr double kTinyPivot = 1e-150;
+  std::array<Doubles, Chains> pivot;
+  std::array<Doubles, Chains> count;
+  pivot.fill(1.0);
+  count.fill(0.0);
+  for (Index i = 0; i < matrix.diagonal.size(); ++i) {
+    const Doubles square = matrix.coupling[i] * matrix.coupling[i];
+    for (std::size_t c = 0; c < Chains; ++c) {
+      const Doubles next = matrix.diagonal[i] - shift[c] - square / pivot[c];
+      pivot[c] = select(abs(next) < kTinyPivot, -kTinyPivot, next);
+      count[c] = count[c] + ((next < kTinyPivot) & 1.0);
     }
-    for (Index c = 0; c < kChains; ++c) middle[c].store(&lanes[c * kLanes<double>]);
-    std::copy_n(lanes.begin(), ranks.size(), values);
   }
+  return count;
+}
 
- private:
-  static std::array<Doubles, kChains> count_below(const Tridiagonal& matrix,
-                                                  const std::array<Doubles, kChains>& shift) {
-    constexpr double kTinyPivot = 1e-150;
-    std::array<Doubles, kChains> pivot;
-    std::array<Doubles, kChains> count;
-    pivot.fill(1.0);
-    count.fill(0.0);
-    for (Index i = 0; i < matrix.diagonal.size(); ++i) {
-      const Doubles square = matrix.coupling[i] * matrix.coupling[i];
-      for (Index c = 0; c < kChains; ++c) {
-        const Doubles next = matrix.diagonal[i] - shift[c] - square / pivot[c];
-        pivot[c] = select(abs(next) < kTinyPivot, -kTinyPivot, next);
-        count[c] = count[c] + ((next < kTinyPivot) & 1.0);
-      }
+constexpr Index kChains = 3;  // independent divisions in flight
+constexpr Index kShifts = kChains * kLanes<double>;
+
+// Finds eigenvalues number `ranks`, at most kShifts of them. They share the lanes, and each round
+// cuts an eigenvalue's interval at as many points as it has lanes.
+void bisect(const Tridiagonal& matrix, double norm, Range ranks, double* values) {
+  const Index cuts = kShifts / ranks.size();
+  std::array<double, kShifts> middles{};
+  std::array<double, kShifts> lanes{};
+  for (double radius = norm; radius > kEpsilon / 8 * norm;) {
+    radius /= static_cast<double>(cuts + 1);
+    // Place p of an interval lies at (2 p - cuts) radii from its middle, and the cuts between them.
+    const auto moved = [&](Index i, Index half_places) {
+      return middles[i] + static_cast<double>(half_places - cuts) * radius;
+    };
+    for (Index i = 0; i < ranks.size(); ++i) {
+      for (Index cut = 0; cut < cuts; ++cut) lanes[i * cuts + cut] = moved(i, 2 * cut + 1);
     }
-    return count;
+    std::array<Doubles, kChains> shifts;
+    for (Index c = 0; c < kChains; ++c) shifts[c] = Doubles::load(&lanes[c * kLanes<double>]);
+    const auto below = count_below(matrix, shifts);
+    std::array<double, kShifts> counts{};
+    for (Index c = 0; c < kChains; ++c) below[c].store(&counts[c * kLanes<double>]);
+    for (Index i = 0; i < ranks.size(); ++i) {
+      const auto rank = static_cast<double>(ranks.begin + i);
+      const Index passed = std::ranges::count_if(std::span(counts).subspan(i * cuts, cuts),
+                                                 [&](double count) { return count <= rank; });
+      middles[i] = moved(i, 2 * passed);
+    }
   }
-};
+  std::copy_n(middles.begin(), ranks.size(), values);
+}
 
 // The LU factors of a shifted tridiagonal matrix, with row exchanges.
 class ShiftedSolver {
@@ -126,7 +137,7 @@ double residual_norm(const Tridiagonal& matrix, double value,
 // Inverse iteration for a run of close eigenvalues, from the top down. Vectors further apart than
 // `closeness` come out orthogonal by themselves.
 bool find_vectors(const Tridiagonal& matrix, double norm, double closeness, const double* values,
-                  Range run, Eigen::Map<RowMatrix<double>>& vectors, Team& team, int thread) {
+                  Range run, Eigen::Ref<RowMatrix<double>>& vectors, Team& team, int thread) {
   constexpr int kMostIterations = 6;
   const Index size = vectors.cols();
   const double tolerance = (64 + static_cast<double>(size)) * kEpsilon * norm;
@@ -163,23 +174,31 @@ bool find_vectors(const Tridiagonal& matrix, double norm, double closeness, cons
 
 }  // namespace
 
+double norm_bound(const Tridiagonal& matrix) {
+  return matrix.diagonal.cwiseAbs().maxCoeff() + 2 * matrix.coupling.cwiseAbs().maxCoeff();
+}
+
+Index count_above(const Tridiagonal& matrix, double x) {
+  return matrix.diagonal.size() - static_cast<Index>(largest(count_below<1>(matrix, {x})[0]));
+}
+
 bool largest_eigenpairs(const Tridiagonal& matrix, double* values,
-                        Eigen::Map<RowMatrix<double>>& vectors, Team& team) {
+                        Eigen::Ref<RowMatrix<double>> vectors, Team& team) {
   const Index size = vectors.cols();
   const Index count = vectors.rows();
-  const double bound =
-      matrix.diagonal.cwiseAbs().maxCoeff() + 2 * matrix.coupling.cwiseAbs().maxCoeff();
+  const double bound = norm_bound(matrix);
   if (bound == 0) {
     std::fill_n(values, count, 0.0);
     vectors.setIdentity();
     return true;
   }
-  team.run(ceil_div(count, Bisection::kBatch), 1000 * size * count,
-           [&](Index task, int /*thread*/) {
-             const Range part = nth_block(task, Bisection::kBatch, count);
-             Bisection::run(matrix, bound, {size - count + part.begin, size - count + part.end},
-                            values + part.begin);
-           });
+  team.run(ceil_div(count, kShifts), 1000 * size * count, [&](Index task, int /*thread*/) {
+    const Range part = nth_block(task, kShifts, count);
+    bisect(matrix, bound, {size - count + part.begin, size - count + part.end},
+           values + part.begin);
+  });
+  // Equal values from different tasks may differ in their last digit.
+  std::sort(values, values + count);
 
   const double closeness = 3e-3 * bound;
   std::vector<Range> runs;

@@ -10,37 +10,36 @@ from ._backends import beside, choose_backend, namespace_of, on_device
 from ._backends.spec import Backend
 from ._data.columns import ColumnStats
 from ._data.inputs import FLOAT32, as_matrix, require_valid_sparse, result_type
-from ._linear.scatter import Pairs
-from ._linear.symmetric import is_symmetric, mirrored_samples, top_pairs
+from ._linear.symmetric import is_symmetric, top_pairs
 from ._parameters import NONE, integer, is_integer
-from ._types import Matrix
+from ._types import Array, Matrix
 
 __all__ = ["eigh"]
 
 _THREADS = NONE | integer(1)
-# Entries within this factor of one leave room for their sums and squares.
+# A norm within this factor of one leaves room for the entries' sums and squares.
 _RANGE = {True: 2.0**50, False: 2.0**400}
 
 
-def _checked_pairs(backend: Backend, A: Matrix, count: int) -> Pairs:
-    forward, backward = mirrored_samples(backend, A)
+def _checked_pairs(backend: Backend, A: Matrix, count: int) -> tuple[Array, Array]:
+    norm, gap, least_diagonal = backend.symmetry(A)
     limit, unit = _RANGE[A.dtype == FLOAT32], 1.0
-    if not 1 / limit < float(np.abs(forward).max()) < limit:
+    if not 1 / limit < norm < limit:
         largest = float(namespace_of(A).absolute(A).max())
         if not math.isfinite(largest):
             ColumnStats.of(backend, A).refuse("A", None, False)
         # A power of two changes no digit. It is applied twice, as its square may be out of range.
         unit = 2.0 ** (math.frexp(largest)[1] // 2)
         A = A / unit / unit
-        forward, backward = mirrored_samples(backend, A)
-    if not is_symmetric(A, forward, backward):
+        norm, gap, least_diagonal = backend.symmetry(A)
+    if not is_symmetric(A, gap, least_diagonal):
         raise ValueError("A is not symmetric. If that is only noise, pass (A + A.T) / 2.")
-    pairs = top_pairs(backend, A, count, forward)
+    values, vectors = top_pairs(backend, A, count, norm)
     if unit == 1:
-        return pairs
-    if float(np.abs(pairs.values).max()) * unit * unit > float(np.finfo(A.dtype).max):
+        return values, vectors
+    if float(np.abs(values).max()) * unit * unit > float(np.finfo(A.dtype).max):
         raise ValueError(f"The eigenvalues overflow {A.dtype}. Rescale A.")
-    return Pairs(pairs.values * unit * unit, pairs.vectors)
+    return values * unit * unit, vectors
 
 
 def eigh(
@@ -88,7 +87,6 @@ def eigh(
     A = A.astype(dtype, copy=False)
     if A.flags.f_contiguous:
         A = A.T
-    pairs = _checked_pairs(choose_backend(backend, n_threads, A), A, int(k or size))
-    values = np.ascontiguousarray(pairs.values[::-1], dtype)
-    vectors = pairs.vectors[::-1].astype(dtype, copy=False).T
+    values, rows = _checked_pairs(choose_backend(backend, n_threads, A), A, int(k or size))
+    values, vectors = np.ascontiguousarray(values, dtype), rows.astype(dtype, copy=False).T
     return (beside(A, values), beside(A, vectors)) if on_device(A) else (values, vectors)

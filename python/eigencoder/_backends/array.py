@@ -18,6 +18,7 @@ from .spec import Examples, Operand, OptimizerState, Settings, Table
 _SINGLE_BLOCK_ROWS = 256
 # Ctrl-C waits for a LAPACK call, so a long QR goes in steps of about this many products.
 _STEP_WORK = 2**30
+_MIRRORED_ROWS = 128
 
 
 def _triangular_factor_in_steps(matrix: Array) -> Array:
@@ -131,10 +132,26 @@ class ArrayBackend:
         resident = self.device.sparse.csr_matrix(matrix)
         return lambda vectors: self.device.to_host(resident @ self.xp.asarray(vectors))
 
+    def symmetry(self, matrix: Matrix) -> tuple[float, float, float]:
+        xp, squares, gap, least = self.xp, 0.0, 0.0, np.inf
+        with self.device.arithmetic():
+            for first in range(0, len(matrix), _MIRRORED_ROWS):
+                part = slice(first, first + _MIRRORED_ROWS)
+                rows = xp.asarray(matrix[part]).astype(np.float64, copy=False)
+                squares += float((rows * rows).sum())
+                gap = max(gap, float(xp.absolute(rows - xp.asarray(matrix[:, part]).T).max()))
+                least = min(least, float(xp.absolute(rows[:, part].diagonal()).min()))
+        return squares**0.5, gap, least
+
     def eigh(self, matrix: Matrix, count: int) -> tuple[Array, Array]:
+        values, vectors_of = self.spectrum(matrix)
+        return values[-count:], vectors_of(count)
+
+    def spectrum(self, matrix: Matrix) -> tuple[Array, Callable[[int], Array]]:
         with self.device.arithmetic():
             values, columns = self.xp.linalg.eigh(self.xp.asarray(matrix))
-        return self.device.to_host(values[-count:]), self.device.to_host(columns[:, -count:]).T
+        to_host = self.device.to_host
+        return to_host(values), lambda count: to_host(columns[:, -count:]).T
 
     def qr(self, matrix: Array, orthonormal_factor: bool) -> Array:
         rows, cols = matrix.shape

@@ -11,8 +11,20 @@ from .._native.machine import default_threads
 from .._types import Array, Matrix
 from .spec import Affine, Examples, Operand, OptimizerState, Settings, Table
 
-# Up to this size, Eigen's QR algorithm is fastest.
-LARGEST_SMALL_SPECTRUM = 20
+
+def is_bulk(count: int, size: int) -> bool:
+    """Whether the core takes so many eigenpairs from the whole spectrum, in float64."""
+    return 4 * count > size or size <= 32
+
+
+def _aligned(matrix: Array) -> Array:
+    return matrix if matrix.flags.c_contiguous and matrix.flags.aligned else matrix.copy()
+
+
+def _spectrum_from_lapack(matrix: Array) -> tuple[Array, Callable[[int], Array]]:
+    """For a matrix on which the core does not converge."""
+    values, columns = np.linalg.eigh(matrix)
+    return values, lambda count: columns.T[-count:]
 
 
 def _part(matrix: Matrix) -> Any:
@@ -158,18 +170,19 @@ class CppBackend:
         part, threads = _part(matrix), self._threads()
         return lambda vectors: core.sparse_product(part, vectors, threads)
 
+    def symmetry(self, matrix: Matrix) -> tuple[float, float, float]:
+        return core.symmetry(matrix, self._threads(matrix.size))
+
     def eigh(self, matrix: Matrix, count: int) -> tuple[Array, Array]:
-        size = len(matrix)
-        if size <= LARGEST_SMALL_SPECTRUM:
-            pairs = core.all_eigenpairs(matrix.astype(np.float64, order="C"))
-        else:
-            # Like NumPy, this finds the bulk of a spectrum in float64, whatever the input.
-            own = np.require(matrix, None if 3 * count <= size else np.float64, ["C", "A"])
-            pairs = core.largest_eigenpairs(own, count, self._threads())
-        if pairs is None:
-            values, columns = np.linalg.eigh(matrix)
-            pairs = values, columns.T
-        return pairs[0][-count:], pairs[1][-count:]
+        pairs = core.largest_eigenpairs(_aligned(matrix), count, self._threads(matrix.size))
+        if pairs is not None:
+            return pairs
+        values, vectors_of = _spectrum_from_lapack(matrix)
+        return values[-count:], vectors_of(count)
+
+    def spectrum(self, matrix: Matrix) -> tuple[Array, Callable[[int], Array]]:
+        found = core.all_eigenpairs(_aligned(matrix), self._threads(matrix.size))
+        return found or _spectrum_from_lapack(matrix)
 
     def qr(self, matrix: Array, orthonormal_factor: bool) -> Array:
         return core.qr(np.ascontiguousarray(matrix), orthonormal_factor)

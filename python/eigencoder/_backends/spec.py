@@ -146,8 +146,14 @@ class Backend(Protocol):
     def sparse_product(self, matrix: Matrix) -> Callable[[Array], Array]:
         """The function ``vectors -> matrix @ vectors``."""
 
+    def symmetry(self, matrix: Matrix) -> tuple[float, float, float]:
+        """The Frobenius norm, the largest of |A - A.T|, and the smallest of |diagonal|."""
+
     def eigh(self, matrix: Matrix, count: int) -> tuple[Array, Array]:
         """The largest eigenvalues, ascending, and their vectors as rows."""
+
+    def spectrum(self, matrix: Matrix) -> tuple[Array, Callable[[int], Array]]:
+        """All eigenvalues, ascending, and a function from a count to the vectors of ``eigh``."""
 
     def qr(self, matrix: Array, orthonormal_factor: bool) -> Array:
         """One factor of the thin QR decomposition."""

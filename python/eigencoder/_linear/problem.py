@@ -8,7 +8,7 @@ import numpy as np
 from .._backends.spec import Backend
 from .._data.columns import CONSTANT_SPREAD
 from .._types import Array
-from .scatter import Pairs, Scatter, leading_pairs, refined_pairs
+from .scatter import _SOLVER_ERROR, Pairs, Scatter, leading_pairs, refined_pairs
 
 # The promised relative accuracy of each eigenvalue, for float32 and for other input.
 TOLERANCE = {True: 1e-4, False: 1e-8}
@@ -109,6 +109,20 @@ def _is_trusted(
     )
 
 
+def _wanted_pairs(backend: Backend, matrix: Array, request: Request, total: float) -> Pairs:
+    """At least those that the request will choose, as accurate as the matrix allows."""
+    size, tolerance = len(matrix), request.tolerance
+    if not callable(request.wanted):
+        return leading_pairs(backend, matrix, min(request.wanted, size), tolerance)
+    if not request.whole_spectrum:
+        ascending, vectors_of = backend.spectrum(matrix)
+        values = ascending[::-1][: request.wanted(ascending[::-1], total)]
+        if values[-1] * tolerance > values[0] * _SOLVER_ERROR:
+            return Pairs(values, vectors_of(len(values))[::-1])
+        del vectors_of  # it holds as much memory as the next solve needs
+    return leading_pairs(backend, matrix, size, tolerance)
+
+
 def solve_scatter(
     backend: Backend,
     scatter: Scatter,
@@ -122,8 +136,7 @@ def solve_scatter(
     """
     size, tolerance = len(scatter.matrix), request.tolerance
     total = float(np.add.reduce(scatter.matrix.diagonal()))
-    wanted = size if callable(request.wanted) else min(request.wanted, size)
-    pairs = leading_pairs(backend, scatter.matrix, wanted, tolerance)
+    pairs = _wanted_pairs(backend, scatter.matrix, request, total)
     count = min(request.chosen(pairs.values, total), size)
     remainder = total - float(np.add.reduce(pairs.values[:count])) if count < rank else 0.0
     checked = rank if request.whole_spectrum else min(count, rank)

@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from .._backends import to_host
-from .._backends.cpp import LARGEST_SMALL_SPECTRUM
+from .._backends import namespace_of, to_host
+from .._backends.cpp import is_bulk
 from .._backends.spec import Backend, Operand
 from .._data.inputs import FLOAT32
 from .._types import Array, Matrix
@@ -14,21 +14,10 @@ from .krylov import PRODUCT_ERROR, iterated_pairs
 from .problem import TOLERANCE
 from .scatter import Pairs, largest_pairs
 
-_LARGEST_COMPARED = 64
+_SAMPLED_ROWS = 64
 # How far an entry may be from its mirror image, relative to the size of its row.
 _ASYMMETRY = {True: 1e-3, False: 1e-6}
 _COMPARED_ROWS = 128
-
-
-def mirrored_samples(backend: Backend, A: Matrix) -> tuple[Array, Array]:
-    """A and A.T. For a large A, their products with one vector: far cheaper than a transpose."""
-    if len(A) <= _LARGEST_COMPARED:
-        A = to_host(A)
-        return A, A.T
-    m = Operand(A, single=A.dtype == FLOAT32)
-    probe = np.cos(np.arange(len(A), dtype=np.float64) ** 2 + 0.5)[:, None]
-    probe += np.sign(probe)  # so that no column goes unseen
-    return backend.product(m, probe), backend.transposed_product(m, probe)
 
 
 def _length(values: Array) -> float:
@@ -41,11 +30,18 @@ def _typical(values: Array) -> float:
     return float(np.partition(np.abs(values).ravel(), middle)[middle])
 
 
-def is_symmetric(A: Matrix, forward: Array, backward: Array) -> bool:
-    """Up to rounding. Each entry is judged by its own rows, so a huge one excuses no others."""
+def is_symmetric(A: Matrix, gap: float, least_diagonal: float) -> bool:
+    """Up to rounding. Each entry is judged by its own rows, so a huge one excuses no others.
+
+    ``gap`` is the largest between an entry and its mirror image.
+    """
+    if gap == 0:
+        return True
     tolerance = _ASYMMETRY[A.dtype == FLOAT32]
-    largest_gap = float(np.abs(forward - backward).max())
-    if largest_gap == 0 or largest_gap <= tolerance * _typical(forward):
+    if gap <= tolerance * least_diagonal:
+        return True
+    step = math.ceil(len(A) / _SAMPLED_ROWS)
+    if gap <= tolerance * _typical(to_host(A[::step, ::step])):
         return True
     A = to_host(A)
     sizes = np.maximum(A.max(axis=1), -A.min(axis=1))
@@ -85,35 +81,40 @@ def _solve(backend: Backend, A: Matrix, count: int, single: bool) -> Pairs:
     )
 
 
-def _is_resolved(backend: Backend, A: Matrix, pairs: Pairs, sample: Array, single: bool) -> bool:
+def _is_resolved(backend: Backend, A: Matrix, pairs: Pairs, norm: float, single: bool) -> bool:
     """Whether the weakest pair holds in float64, relative to its own eigenvalue."""
     weakest = np.abs(pairs.values).argmin()
     value = float(pairs.values[weakest])
     allowed = TOLERANCE[single] * abs(value)
-    # The sample's length is about the matrix's Frobenius norm, which settles most cases at once.
-    if 4 * PRODUCT_ERROR[single] * _length(sample) <= allowed:
+    # The Frobenius norm settles most cases at once.
+    if 6 * PRODUCT_ERROR[single] * norm <= allowed:
         return True
     vector = pairs.vectors[weakest, :, None].astype(np.float64)
     return _length(backend.product(Operand(A), vector) - value * vector) <= allowed
 
 
-def top_pairs(backend: Backend, A: Matrix, count: int, sample: Array) -> Pairs:
-    """As accurate as in the whole spectrum. ``sample`` is the first of the mirrored samples.
+def _has_dwarfed_rows(A: Matrix) -> bool:
+    sizes = to_host(namespace_of(A).maximum(A.max(axis=1), -A.min(axis=1)))
+    return bool(sizes.max() > 1e4 * _typical(sizes))
 
-    A solver's error is relative to the matrix's norm, so each attempt gives way to a dearer one
-    if that error drowns a wanted eigenvalue.
-    """
-    if 3 * count > len(A) or len(A) <= LARGEST_SMALL_SPECTRUM:
-        return largest_pairs(backend, A, count)  # a part of the whole spectrum
+
+def _few_pairs(backend: Backend, A: Matrix, count: int, norm: float) -> Pairs:
+    """Each attempt gives way to a dearer one if its error drowns a wanted eigenvalue."""
     if A.dtype == FLOAT32:
         pairs = _solve(backend, A, count, True)
-        if _is_resolved(backend, A, pairs, sample, True):
+        if _is_resolved(backend, A, pairs, norm, True):
             return pairs
     pairs = _solve(backend, A, count, False)
-    if _is_resolved(backend, A, pairs, sample, False):
-        return pairs
     # In float64, the whole spectrum can do better only where a few rows dwarf the others.
-    if np.abs(sample).max() <= 1e4 * _typical(sample):
+    if _is_resolved(backend, A, pairs, norm, False) or not _has_dwarfed_rows(A):
         return pairs
-    values, vectors = largest_pairs(backend, A, len(A))
-    return Pairs(values[:count], vectors[:count])
+    values, vectors_of = backend.spectrum(A)
+    return Pairs(values[::-1][:count], vectors_of(count)[::-1])
+
+
+def top_pairs(backend: Backend, A: Matrix, count: int, norm: float) -> tuple[Array, Array]:
+    """Like ``backend.eigh``, but as accurate as in the whole spectrum. ``norm`` is Frobenius's."""
+    if is_bulk(count, len(A)):
+        return backend.eigh(A, count)
+    values, vectors = _few_pairs(backend, A, count, norm)
+    return values[::-1], vectors[::-1]
