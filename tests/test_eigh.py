@@ -104,6 +104,15 @@ def test_vectors_on_demand(backend, rng, size):
         assert_top_pairs(A, values[-count:], vectors_of(count).T)
 
 
+@pytest.mark.parametrize("size", [6, 30])
+def test_small_eigenvalues_of_a_graded_matrix_in_any_order(rng, size):
+    core_part, units = rotated(1 + rng.random(size), rng), np.logspace(-5, 0, size)
+    for ordered in (units, units[::-1], rng.permutation(units)):
+        both = np.outer(ordered, ordered)
+        expected = 1 / np.linalg.eigvalsh(np.linalg.inv(core_part) / both)[-1]
+        assert_allclose(eigh(core_part * both)[0][0], expected, 1e-10)
+
+
 def test_a_matrix_beyond_the_cache(rng):
     A = rotated(rng.normal(size=1100), rng)
     A[-1, :-1] = A[:-1, -1] = 0

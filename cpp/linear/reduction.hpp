@@ -11,6 +11,31 @@
 
 namespace eigencoder {
 
+// The order in which to hold a matrix, which is then reduced from its last row up. Rows in large
+// units go before those in small ones, whose eigenvalues they would otherwise drown. Rows of zeros,
+// as from constant columns, go first of all, where they cost nothing.
+template <class Matrix>
+std::vector<Index> order_of_rows(const Matrix& matrix) {
+  constexpr int kBitsPerGrade = 6;  // so that most matrices keep their order, and copy quickly
+  const Index size = matrix.rows();
+  const auto exponent = [](double entry) {
+    int power = 0;
+    std::frexp(std::abs(entry) + std::numeric_limits<double>::min(), &power);
+    return power;
+  };
+  const int top = exponent(matrix.diagonal().cwiseAbs().maxCoeff());
+  std::vector<int> grades(size);
+  for (Index i = 0; i < size; ++i) {
+    const bool empty = matrix(i, i) == 0 && matrix.row(i).head(i).isZero(0) &&
+                       matrix.col(i).tail(size - i).isZero(0);
+    grades[i] = empty ? 1 : (exponent(matrix(i, i)) - top) / kBitsPerGrade;
+  }
+  std::vector<Index> order(size);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](Index i) { return std::pair(grades[i], i); });
+  return order;
+}
+
 // Householder reflections from the last row up. Each reflector replaces the row it cleared, and
 // changes the rows above by a matrix of rank two. While those rows fit in cache, the change is made
 // in the pass that multiplies them by the next reflector. Otherwise writing them back would cost
@@ -24,7 +49,6 @@ class Reduction {
         stride_(round_up(size_, 16) + 16),
         rows_(size_),
         vectors_((2 * kBatch + kMostTasks) * stride_),
-        order_(size_),
         strengths_(size_),
         result_{Eigen::VectorXd(size_), Eigen::VectorXd::Zero(size_)} {
     with_float_type(matrix.dtype,
@@ -79,12 +103,7 @@ class Reduction {
     unit_ = std::ldexp(1.0, std::ilogb(std::min(largest, std::numeric_limits<Source>::max() / 4)));
     const T factor = static_cast<T>(1 / unit_);
 
-    // Rows of zeros, as from constant columns, go last. There they cost nothing.
-    std::iota(order_.begin(), order_.end(), 0);
-    std::ranges::stable_partition(order_, [&](Index i) {
-      return matrix(i, i) != 0 || !matrix.row(i).head(i).isZero(0) ||
-             !matrix.col(i).tail(size_ - i).isZero(0);
-    });
+    order_ = order_of_rows(matrix);
     const bool in_order = std::ranges::is_sorted(order_);
 
     const Index tasks = tasks_for(size_);
@@ -96,12 +115,12 @@ class Reduction {
         const Index count = i < size_ ? i + 1 : 0;
         std::fill(row + count, row + rows_.stride(i), T{0});
         if (count == 0) continue;
-        const Source* source = matrix.row(order_[i]).data();
         if (in_order) {
-          for (Index j = 0; j < count; ++j) row[j] = static_cast<T>(source[j]) * factor;
+          for (Index j = 0; j < count; ++j) row[j] = static_cast<T>(matrix(i, j)) * factor;
         } else {
           for (Index j = 0; j < count; ++j) {
-            row[j] = order_[j] <= order_[i] ? static_cast<T>(source[order_[j]]) * factor : 0;
+            const auto [left, below] = std::minmax(order_[i], order_[j]);
+            row[j] = static_cast<T>(matrix(below, left)) * factor;
           }
         }
         squares[task] += 2.0 * dot(row, row, round_up(count, kSide)) - double{row[i]} * row[i];
