@@ -14,7 +14,7 @@ from .spec import Affine, Examples, Operand, OptimizerState, Settings, Table
 
 def is_bulk(count: int, size: int) -> bool:
     """Whether the core takes so many eigenpairs from the whole spectrum, in float64."""
-    return 4 * count > size or size <= 32
+    return 3 * count > size or size <= 32
 
 
 def _aligned(matrix: Array) -> Array:
