@@ -13,7 +13,9 @@ import scipy.sparse
 FUNCTIONS = """absolute arange argsort concatenate divide einsum empty exp full isfinite isinf isnan
 log log1p log2 matmul maximum minimum ones searchsorted sqrt stack tanh where zeros
 zeros_like""".split()
-METHODS = "all any argmax argmin astype clip copy max mean min reshape sum transpose".split()
+METHODS = (
+    "all any argmax argmin astype clip copy diagonal max mean min reshape sum transpose".split()
+)
 traffic = {"to_host": 0, "to_device": 0}
 memory = {"free": 2**34}
 
