@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import block_diag
 
+from eigencoder import PCA
 from eigencoder._backends import choose_backend
 from eigencoder._linear import krylov
 from eigencoder._native import core
@@ -111,6 +112,15 @@ def test_small_eigenvalues_of_a_graded_matrix_in_any_order(rng, size):
         both = np.outer(ordered, ordered)
         expected = 1 / np.linalg.eigvalsh(np.linalg.inv(core_part) / both)[-1]
         assert_allclose(eigh(core_part * both)[0][0], expected, 1e-10)
+
+
+@pytest.mark.parametrize("fraction", [0.9, 1 - 1e-9])
+def test_a_fraction_of_the_variance_among_strong_and_drowned_values(backend, rng, fraction):
+    X = rng.normal(size=(300, 90)) * rng.permutation(np.logspace(-6, 0, 90))
+    squares = np.linalg.svd(X - X.mean(axis=0), compute_uv=False) ** 2
+    count = np.count_nonzero(np.cumsum(squares) <= fraction * squares.sum()) + 1
+    model = PCA(fraction, backend=backend).fit(X)
+    assert_allclose(model.singular_values_**2, squares[:count], 1e-8)
 
 
 def test_a_matrix_beyond_the_cache(rng):

@@ -1,6 +1,7 @@
 """What a solver is asked, and what it answers."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from .._backends.spec import Backend
 from .._data.columns import CONSTANT_SPREAD
 from .._types import Array
-from .scatter import _SOLVER_ERROR, Pairs, Scatter, leading_pairs, refined_pairs
+from .scatter import _SOLVER_ERROR, EPSILON, Pairs, Scatter, leading_pairs, refined_pairs
 
 # The promised relative accuracy of each eigenvalue, for float32 and for other input.
 TOLERANCE = {True: 1e-4, False: 1e-8}
@@ -123,6 +124,18 @@ def _wanted_pairs(backend: Backend, matrix: Array, request: Request, total: floa
     return leading_pairs(backend, matrix, size, tolerance)
 
 
+def _without_rounding(measure: Callable[[Array], Array], squares: Array, basis: Array) -> Array:
+    """``measure(basis)``, with zeros for directions along which huge columns cancel.
+
+    They hold only the rounding of the projection, which would mix with real axes of its size.
+    """
+    projected = measure(basis)
+    rounding = (4 * EPSILON) ** 2 * np.einsum("ij,ij,i->j", basis, basis, squares)
+    empty = projected.diagonal() <= rounding
+    projected[empty] = projected[:, empty] = 0
+    return projected
+
+
 def solve_scatter(
     backend: Backend,
     scatter: Scatter,
@@ -146,6 +159,7 @@ def solve_scatter(
     if not trusted:
         if measure is None:
             return None
+        measure = partial(_without_rounding, measure, scatter.matrix.diagonal())
         pairs = refined_pairs(backend, scatter, pairs, measure, tolerance)
         count = min(request.chosen(pairs.values, total), size)
         remainder = max(0.0, float(pairs.values[count:rank].sum()))
