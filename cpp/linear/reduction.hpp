@@ -88,7 +88,7 @@ class Reduction {
   }
 
  private:
-  static constexpr Index kBatch = 12;
+  static constexpr Index kBatch = 16;
   static constexpr Index kMostTasks = 16;
   static constexpr Index kSide = kDiagonalSide<T>;
   static constexpr Index kCachedBytes = 4 << 20;
@@ -146,6 +146,19 @@ class Reduction {
     return {boundary(task), boundary(task + 1)};
   }
 
+  // Calls body(task, rows). In every other pass each thread takes its tasks backwards, and so
+  // starts with what the last pass left in cache.
+  template <class Body>
+  void pass(Index size, Index work, Team& team, const Body& body) {
+    const Index tasks = tasks_for(size);
+    const Index each = tasks % team.size() == 0 ? tasks / team.size() : 1;
+    backwards_ = !backwards_;
+    team.run(tasks, work, [&](Index turn, int /*thread*/) {
+      const Index task = backwards_ ? turn + each - 1 - 2 * (turn % each) : turn;
+      body(task, nth_area(task, tasks, size));
+    });
+  }
+
   RankTwo<T> change(Index index) {
     T* v = vectors_.data() + 2 * index * stride_;
     return {v, v + stride_};
@@ -197,10 +210,10 @@ class Reduction {
     const Index length = round_up(i, kSide);
     const Index tasks = tasks_for(i);
     if (Changes) waiting_ = 0;
-    team.run(tasks, 4 * i * i, [&](Index task, int /*thread*/) {
+    pass(i, 4 * i * i, team, [&](Index task, Range share) {
       T* y = partial_product(task);
       std::fill_n(y, length, T{0});
-      rows_.template multiply<Changes>(nth_area(task, tasks, i), change(0), x, y);
+      rows_.template multiply<Changes>(share, backwards_, change(0), x, y);
       const Range earlier = Changes ? Range{} : nth_share(task, tasks, waiting_);
       for (Index j = earlier.begin; j < earlier.end; ++j) {
         const RankTwo<T> old = change(j);
@@ -238,9 +251,7 @@ class Reduction {
       left.store(j, col, part);
       right.store(j % 2 == 0 ? j + 1 : j - 1, col, -part);
     });
-    const Index tasks = tasks_for(size);
-    team.run(tasks, kBatch * size * size, [&](Index task, int /*thread*/) {
-      const Range share = nth_area(task, tasks, size);
+    pass(size, kBatch * size * size, team, [&](Index /*task*/, Range share) {
       for (Index band = ceil_div(share.begin, kWidth); band * kWidth < share.end; ++band) {
         const Range rows = nth_block(band, kWidth, size);
         for (Index col = 0; col < rows.end; col += kWidth) {
@@ -256,6 +267,7 @@ class Reduction {
   Index size_;
   Index remaining_;
   Index waiting_ = 0;  // changes not yet made to the remaining rows
+  bool backwards_ = false;
   Index stride_;
   Triangle<T> rows_;
   Scratch<T> vectors_;        // each change's v and w, then each task's part of a product

@@ -73,9 +73,11 @@ class Triangle {
   // Adds what `rows` contribute to y = A * x, reading each entry once. If `Changes`, the same pass
   // first makes the change to them.
   template <bool Changes>
-  void multiply(Range rows, RankTwo<T> change, const T* x, T* y) {
+  void multiply(Range rows, bool backwards, RankTwo<T> change, const T* x, T* y) {
     constexpr Index kCount = Changes ? kTileVectors : 4;  // as many as the registers hold
-    for (Index first = rows.begin; first < rows.end; first += kCount) {
+    const Index groups = ceil_div(rows.size(), kCount);
+    for (Index group = 0; group < groups; ++group) {
+      const Index first = rows.begin + (backwards ? groups - 1 - group : group) * kCount;
       multiply_group<Changes, kCount>(first, change, x, y);
     }
   }
