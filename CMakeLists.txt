@@ -87,6 +87,7 @@ foreach(isa IN LISTS EIGENCODER_ISAS)
     cpp/linear/moments.cpp
     cpp/linear/reduction.cpp
     cpp/linear/sparse.cpp
+    cpp/linear/sparse_scatter.cpp
     cpp/linear/tridiagonal.cpp
     cpp/network/inference.cpp
     cpp/network/program.cpp

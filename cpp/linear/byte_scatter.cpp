@@ -139,6 +139,9 @@ bool is_shifted_bytes(const Operand& m) {
          (shift == nullptr || std::all_of(shift, shift + matrix->cols, is_whole));
 }
 
+// Words of two numbers take a separate addition, which not every CPU overlaps with the product.
+double byte_product_rate() { return kRowsPerWord == 2 ? 1.5 : kRowsPerWord; }
+
 void byte_scatter(const Table& table, const Output& product, const Output& sums,
                   Resources resources) {
   const auto& matrix = std::get<DenseView>(table.parts.front());

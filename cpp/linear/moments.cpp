@@ -6,6 +6,7 @@
 #include "kernels/transfer.hpp"
 #include "linear/block_sums.hpp"
 #include "linear/byte_scatter.hpp"
+#include "linear/sparse_scatter.hpp"
 
 namespace eigencoder {
 namespace {
@@ -148,12 +149,16 @@ void cross_product(const Operand& m, const DenseView& basis, const DenseView& ot
 
 void scatter(const Operand& m, const DenseView& basis, const Output& product, const Output& sums,
              Resources resources) {
-  if (basis.rows == 0 && is_shifted_bytes(m)) {
-    return byte_scatter(m.table, product, sums, resources_for(m, product.cols, resources));
+  const Index size = product.cols;
+  resources = resources_for(m, size, resources);
+  if (basis.rows == 0) {
+    const bool bytes = is_shifted_bytes(m);
+    const auto order = order_for_skipping(m, bytes ? byte_product_rate() : 1);
+    if (!order.empty()) return sparse_scatter(m, order, product, sums, resources);
+    if (bytes) return byte_scatter(m.table, product, sums, resources);
   }
   with_float_type(m.precision, [&]<class T>(T /*type*/) {
-    const Index size = product.cols;
-    Team team(resources_for(m, size, resources));
+    Team team(resources);
     const auto total =
         reduce_rows<T>(m, basis, size * size, kBlockDepth, team, [&](Index capacity) {
           return ScatterSum<T>{

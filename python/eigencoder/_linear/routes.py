@@ -17,6 +17,7 @@ from .iterative import FIRST_GUESS, block_width, product_cost, products, solve_i
 from .krylov import Apply
 from .problem import Columns, NotFinite, Request, Spectrum, solve_scatter
 from .projection import AUTOENCODER
+from .sampling import single_is_hopeless
 from .scatter import ROUNDING, Pairs, Scatter, squares_fit
 from .summary import Summary, shifted_scatter
 
@@ -40,6 +41,7 @@ def _solve_tall(
     backend: Backend, X: Matrix, weights: Array | None, request: Request, try_single: bool
 ) -> tuple[Spectrum, Summary | None]:
     """Through the columns' scatter matrix: one pass, unless its accuracy is in doubt."""
+    try_single = try_single and not single_is_hopeless(backend, X, weights, request)
     for single in _precisions(try_single):
         measured = shifted_scatter(backend, X, weights, request.centre, single)
         if measured is None:

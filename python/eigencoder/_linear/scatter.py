@@ -33,23 +33,37 @@ class Scatter(NamedTuple):
     # The products that were rounded to make it: the same matrix before any correction of the mean.
     rounded: Array
     rounding: float
+    correction: Array | None = None  # the matrix is ``rounded`` less this vector's outer product
 
     def scaled(self, factor: Array | None) -> "Scatter":
         if factor is None:
             return self
         both = np.outer(factor, factor)
-        return Scatter(self.matrix * both, self.rounded * both, self.rounding)
+        correction = None if self.correction is None else self.correction * factor
+        return Scatter(self.matrix * both, self.rounded * both, self.rounding, correction)
 
     def errors(self, backend: Backend, pairs: Pairs, tolerance: float) -> Array:
-        """How far rounding in the matrix may have moved each eigenvalue."""
-        shares = pairs.vectors * pairs.vectors
-        errors = (shares * self.rounded.diagonal()).sum(axis=1) * self.rounding
-        if (errors <= tolerance * pairs.values).all():
-            return errors
-        # The bound above has all entries err together. Independent errors add in quadrature.
-        size = self.rounded.diagonal().max()
-        spread = backend.product(Operand(shares), np.square(self.rounded / size))
-        return np.sqrt((spread * shares).sum(axis=1)) * (size * self.rounding)
+        """How far rounding may have moved each eigenvalue; loosely, if within the tolerance."""
+        vectors, diagonal = pairs.vectors, self.rounded.diagonal()
+        # Errors that all lean one way scale the matrix, and the correction does not cancel them.
+        leaning = 0 if self.correction is None else np.einsum("ij,j", vectors, self.correction) ** 2
+        scattered = np.einsum("ij,ij,j->i", vectors, vectors, diagonal)
+        doubtful = (scattered + leaning) * self.rounding > tolerance * pairs.values
+        if doubtful.any() and (size := diagonal.max()):
+            # The bound above has all entries err together. Independent errors add in quadrature.
+            shares = np.square(vectors[doubtful])
+            spread = backend.product(Operand(np.square(self.rounded / size)), shares.T)
+            scattered[doubtful] = np.sqrt(np.einsum("ji,ij->i", spread, shares)) * size
+        return (scattered + leaning) * self.rounding
+
+    def exceeds(self, backend: Backend, tolerance: float, columns: Array, floor: Array) -> bool:
+        """Whether these columns' matrix stands above a diagonal one, and its leaning errors."""
+        margin = self.matrix[np.ix_(columns, columns)]
+        margin[np.diag_indices(len(columns))] -= floor
+        if self.correction is not None:
+            part = self.correction[columns]
+            margin -= part[:, None] * (part * (self.rounding / tolerance))
+        return backend.cholesky(margin) is not None
 
 
 def squares_fit(squares: Array, weight: float, single: bool, sums: Array) -> bool:
@@ -74,13 +88,6 @@ def largest_pairs(backend: Backend, matrix: Array, count: int) -> Pairs:
 
 def _symmetric(matrix: Array) -> Array:
     return (matrix + matrix.T) / 2
-
-
-def _rotate_tail(backend: Backend, pairs: Pairs, first: int, basis: Array, tail: Pairs) -> Pairs:
-    return Pairs(
-        np.concatenate([pairs.values[:first], tail.values]),
-        np.concatenate([pairs.vectors[:first], backend.product(Operand(tail.vectors), basis)]),
-    )
 
 
 def _split_by_columns(backend: Backend, matrix: Array, strong: Array) -> Array:
@@ -127,8 +134,10 @@ def graded_pairs(backend: Backend, matrix: Array, tolerance: float) -> Pairs:
         coupling = backend.product(Operand(backend.product(Operand(weak), matrix)), strong.T)
         weak = weak - backend.product(Operand(coupling / pairs.values[:first]), strong)
     projected = backend.product(Operand(backend.product(Operand(weak), matrix)), weak.T)
-    return _rotate_tail(
-        backend, pairs, first, weak, graded_pairs(backend, _symmetric(projected), tolerance)
+    tail = graded_pairs(backend, _symmetric(projected), tolerance)
+    return Pairs(
+        np.concatenate([pairs.values[:first], tail.values]),
+        np.concatenate([pairs.vectors[:first], backend.product(Operand(tail.vectors), weak)]),
     )
 
 
@@ -155,14 +164,16 @@ def refined_pairs(
     """
     if len(pairs.values) < len(scatter.matrix):
         pairs = graded_pairs(backend, scatter.matrix, tolerance)
-    errors = scatter.errors(backend, pairs, tolerance)
+    # Their neighbours go along, since a doubtful vector's error lies mostly in those.
+    errors = scatter.errors(backend, pairs, 1e-3 * tolerance)
     if (errors <= tolerance * pairs.values).all():
         return pairs
-    # Their neighbours go along, since a doubtful vector's error lies mostly in those.
     first = max(1, int(np.argmax(errors > 1e-3 * tolerance * pairs.values)))
-    if first == len(pairs.values):
+    # The axis of a constant column is exact.
+    again = first + np.flatnonzero((errors[first:] != 0) | (pairs.values[first:] != 0))
+    if not len(again):
         return pairs
-    weak = pairs.vectors[first:]
+    weak = pairs.vectors[again]
     projected = _symmetric(measure(weak.T))
     tail = graded_pairs(backend, projected, tolerance)
     # Below this, projecting the data is itself all rounding.
@@ -174,6 +185,7 @@ def refined_pairs(
             lambda basis: measure(backend.product(Operand(weak.T), basis)),
             tolerance,
         )
-    pairs = _rotate_tail(backend, pairs, first, weak, tail)
-    order = np.argsort(-pairs.values, kind="stable")
-    return Pairs(pairs.values[order], pairs.vectors[order])
+    values, vectors = pairs.values.copy(), pairs.vectors.copy()
+    values[again], vectors[again] = tail.values, backend.product(Operand(tail.vectors), weak)
+    order = np.argsort(-values, kind="stable")
+    return Pairs(values[order], vectors[order])

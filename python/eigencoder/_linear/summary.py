@@ -1,5 +1,6 @@
 """A mergeable float64 summary of rows, from which their principal axes follow exactly."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,8 @@ from .problem import Columns, NotFinite, Request
 from .scatter import ROUNDING, Scatter, squares_fit
 
 _COPIED_AT_ONCE = 2**18  # entries
+# In a narrower matrix, finding the zeros costs about as much as multiplying by them.
+_NARROWEST_WITH_ZEROS = 64
 
 
 class Summary(NamedTuple):
@@ -52,6 +55,17 @@ def _origin(X: Matrix, weights: Array | None, close: bool) -> Array:
         return sample[0] + (sample - sample[0]).mean(axis=0)
 
 
+def _keeping_zeros(X: Matrix, weights: Array | None, origin: Array) -> Array:
+    """Moves the origin to zero in columns that are a third zeros, so that products can skip them.
+
+    Such a column's squares about zero are at most three times those about its mean.
+    """
+    if X.shape[1] < _NARROWEST_WITH_ZEROS:
+        return origin
+    sample = spread_sample(X, weights)
+    return np.where(3 * np.add.reduce(sample == 0) >= len(sample), 0, origin)
+
+
 def shifted_scatter(
     backend: Backend, X: Matrix, weights: Array | None, centre: bool, single: bool
 ) -> tuple[Summary, Scatter] | None:
@@ -60,17 +74,20 @@ def shifted_scatter(
     # Differences of 8-bit integers multiply exactly in float32.
     exact = X.dtype.itemsize == 1 and weights is None
     close = not exact and (single or X.shape[0] * X.shape[1] > 4096)
-    origin = _origin(X, weights, close) if centre else np.zeros(X.shape[1])
+    origin = (
+        _keeping_zeros(X, weights, _origin(X, weights, close)) if centre else np.zeros(X.shape[1])
+    )
     scaling = Affine(origin) if centre else UNSCALED
     rounded, sums = backend.scatter(Operand(X, scaling, weights, False, single or exact))
     if not squares_fit(rounded.diagonal(), weight, single, sums):
         return None
     offset = sums / weight if centre else origin
-    matrix = rounded
+    matrix, correction = rounded, offset * weight**0.5
     if centre:
         matrix = offset[:, None] * sums
         np.subtract(rounded, matrix, out=matrix)
-    return Summary(rows, weight, origin, offset, matrix), Scatter(matrix, rounded, ROUNDING[single])
+    scatter = Scatter(matrix, rounded, ROUNDING[single], correction)
+    return Summary(rows, weight, origin, offset, matrix), scatter
 
 
 def _is_accurate(backend: Backend, scatter: Scatter, request: Request) -> bool:
@@ -81,12 +98,7 @@ def _is_accurate(backend: Backend, scatter: Scatter, request: Request) -> bool:
     if request.single:
         return True  # float64 squares are as accurate as float32 data
     noise = scatter.rounded.diagonal() * (10 * scatter.rounding / request.tolerance)
-
-    def exceeds(columns: Array, floor: Array) -> bool:
-        return (
-            backend.cholesky(scatter.matrix[np.ix_(columns, columns)] - np.diag(floor)) is not None
-        )
-
+    exceeds = partial(scatter.exceeds, backend, request.tolerance)
     count = request.wanted
     # A submatrix's eigenvalues bound the leading ones from below.
     if (
