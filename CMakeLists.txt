@@ -85,9 +85,10 @@ foreach(isa IN LISTS EIGENCODER_ISAS)
     cpp/linear/decompositions.cpp
     cpp/linear/divide.cpp
     cpp/linear/moments.cpp
+    cpp/linear/pair_scatter.cpp
     cpp/linear/reduction.cpp
     cpp/linear/sparse.cpp
-    cpp/linear/sparse_scatter.cpp
+    cpp/linear/strip_scatter.cpp
     cpp/linear/tridiagonal.cpp
     cpp/network/inference.cpp
     cpp/network/program.cpp

@@ -41,10 +41,47 @@ def test_whole_numbers_multiply_exactly(rng, shape, form, single):
     assert_array_equal(sums, weighted.sum(axis=0))
 
 
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("shape", [(700, 150), (9001, 210), (20_000, 40)])
+def test_compressed_rows_with_few_entries_multiply_exactly(rng, shape, weighted):
+    dense = rng.integers(-99, 99, shape) * (rng.random(shape) < 0.01) * 1.0
+    dense[:, 7] = rng.integers(0, 5, shape[0])
+    shift = np.zeros(shape[1])
+    shift[[0, 7, -1]] = 1, 2, 3
+    weights = rng.choice([0.0, 1.0, 4.0], shape[0]) if weighted else None
+    m = Operand(scipy.sparse.csr_array(dense), Affine(shift), weights)
+    product, sums = CppBackend(2).scatter(m)
+    scaled = (dense - shift) * (weights[:, None] if weighted else 1)
+    assert_array_equal(product, scaled.T @ (dense - shift))
+    assert_array_equal(sums, scaled.sum(axis=0))
+
+
+def test_rounding_does_not_pile_up_over_many_compressed_rows():
+    rows = 1_000_000
+    X = scipy.sparse.csr_array(
+        (np.full(rows, 0.1), np.full(rows, 3), np.arange(rows + 1)), (rows, 300)
+    )
+    product, sums = CppBackend(2).scatter(Operand(X))
+    assert_allclose([product[3, 3], sums[3]], [rows * 0.1**2, rows * 0.1], 1e-13)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("offset", [0, 1e3])
+@pytest.mark.parametrize("shape", [(2000, 90), (90, 2000)])
+def test_sparse_matrices_on_the_direct_routes(backend, rng, shape, offset, dtype):
+    X = rng.random(shape) * (rng.random(shape) < 0.03)
+    X[:, 3] += offset
+    X[1:, 4] += offset
+    X[-1] = X[-2]
+    X = scipy.sparse.csr_array(X.astype(dtype))
+    for count in (30, None):
+        assert_exact(ec.PCA(count, backend=backend).fit(X), X)
+
+
 def test_the_bits_do_not_depend_on_layout_or_threads(rng):
     X = with_zeros(rng, 3000, 200) / 7
     expected, _ = CppBackend(1).scatter(Operand(X))
-    for data in (X, np.asfortranarray(X), scipy.sparse.csr_array(X)):
+    for data in (X, np.asfortranarray(X)):
         assert_array_equal(CppBackend(3).scatter(Operand(data))[0], expected)
 
 

@@ -115,6 +115,25 @@ class ProductSum {
   Scratch<double> sums_;
 };
 
+// Writes entry(i, j) of a symmetric matrix to `product`, and entry(i, -1) to `sums`.
+template <class Entry>
+void write_scatter(const Output& product, const Output& sums, Team& team, const Entry& entry) {
+  constexpr Index kSide = 32;  // a square and its mirror image stay in cache
+  const Index size = product.cols;
+  auto* out = static_cast<double*>(product.data);
+  team.run(ceil_div(size, kSide), 32 * size * size, [&](Index task, int /*thread*/) {
+    const Range rows = nth_block(task, kSide, size);
+    for (Index first = 0; first < rows.end; first += kSide) {
+      for (Index i = rows.begin; i < rows.end; ++i) {
+        for (Index j = first; j < std::min(first + kSide, i + 1); ++j) {
+          out[i * size + j] = out[j * size + i] = entry(i, j);
+        }
+      }
+    }
+    for (Index i = rows.begin; i < rows.end; ++i) static_cast<double*>(sums.data)[i] = entry(i, -1);
+  });
+}
+
 // Reads a matrix block by block into accumulators, and returns their total. Both makers take a
 // block's height. Each lane of rows has its own accumulator; with one lane, the threads share each
 // block. The thread count sets the lanes, and so the last bits of the float64 sums, only where both

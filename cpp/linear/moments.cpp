@@ -6,7 +6,8 @@
 #include "kernels/transfer.hpp"
 #include "linear/block_sums.hpp"
 #include "linear/byte_scatter.hpp"
-#include "linear/sparse_scatter.hpp"
+#include "linear/pair_scatter.hpp"
+#include "linear/strip_scatter.hpp"
 
 namespace eigencoder {
 namespace {
@@ -145,6 +146,17 @@ void cross_product(const Operand& m, const DenseView& basis, const DenseView& ot
   });
 }
 
+// The vector multiply-adds for each row below which skipping zeros beats the tile, if that runs at
+// `rate` times its usual speed.
+double budget_for_skipping(const Operand& m, double rate) {
+  // Setting up and putting the result in order take as long as the tile needs for this many rows.
+  constexpr double kFixedRows = 128;
+  const Index dense = with_float_type(m.precision, [&]<class T>(T /*type*/) {
+    return m.cols() * (m.cols() + kPanelWidth<T>) / 2 / kLanes<T>;
+  });
+  return static_cast<double>(dense) * (1 / rate - kFixedRows / static_cast<double>(m.rows()));
+}
+
 }  // namespace
 
 void scatter(const Operand& m, const DenseView& basis, const Output& product, const Output& sums,
@@ -153,8 +165,11 @@ void scatter(const Operand& m, const DenseView& basis, const Output& product, co
   resources = resources_for(m, size, resources);
   if (basis.rows == 0) {
     const bool bytes = is_shifted_bytes(m);
-    const auto order = order_for_skipping(m, bytes ? byte_product_rate() : 1);
-    if (!order.empty()) return sparse_scatter(m, order, product, sums, resources);
+    const double budget = budget_for_skipping(m, bytes ? byte_product_rate() : 1);
+    const double pairs = pair_scatter_cost(m);
+    const std::vector<Index> order = order_for_strips(m, std::min(budget, pairs));
+    if (!order.empty()) return strip_scatter(m, order, product, sums, resources);
+    if (pairs < budget) return pair_scatter(m, product, sums, resources);
     if (bytes) return byte_scatter(m.table, product, sums, resources);
   }
   with_float_type(m.precision, [&]<class T>(T /*type*/) {

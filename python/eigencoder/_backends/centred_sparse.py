@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse
 
-from .._types import Array
+from .._types import Array, Matrix
 from .spec import Backend, Operand
 
 
@@ -35,10 +35,25 @@ class CentredSparse:
         self._backend = backend
         self._matrix = scipy.sparse.csr_array((values, X.indices, X.indptr), shape=X.shape)
         self._forward = backend.sparse_product(self._matrix)
+        self._is_shifted = bool(self._shift.any())
+
+    @cached_property
+    def _transposed(self) -> Matrix:
+        return self._matrix.T.tocsr()
 
     @cached_property
     def _backward(self) -> Callable[[Array], Array]:
-        return self._backend.sparse_product(self._matrix.T.tocsr())
+        return self._backend.sparse_product(self._transposed)
+
+    def gram(self) -> tuple[Array, Array]:
+        """The rows' products with each other, and the same without the outer product."""
+        plain, _ = self._backend.scatter(Operand(self._transposed))
+        if not self._is_shifted:
+            return plain, plain
+        along_shift = self._forward(self._shift[:, None])[:, 0]
+        half = np.outer(along_shift - np.square(self._shift).sum() / 2 * self._roots, self._roots)
+        both = half + half.T
+        return np.subtract(plain, both, out=both), plain
 
     def times(self, vectors: Array) -> Array:
         return self._less_outer(self._forward(vectors), self._roots, self._shift, vectors)
@@ -46,10 +61,11 @@ class CentredSparse:
     def transposed_times(self, vectors: Array) -> Array:
         return self._less_outer(self._backward(vectors), self._shift, self._roots, vectors)
 
-    @staticmethod
-    def _less_outer(product: Array, left: Array, right: Array, vectors: Array) -> Array:
-        if not (left.any() and right.any()):
+    def _less_outer(self, product: Array, left: Array, right: Array, vectors: Array) -> Array:
+        if not self._is_shifted:
             return product
         # einsum, because BLAS would start threads that spin against the core's.
-        product -= np.einsum("i,j->ij", left, np.einsum("i,ij->j", right, vectors))
+        # The vectors are few, so the inner loops run along them.
+        shares = np.einsum("i,ji->j", right, vectors.T, order="C")
+        np.subtract(product.T, shares[:, None] * left, out=product.T, order="C")
         return product

@@ -6,6 +6,8 @@ import numpy as np
 import scipy.sparse
 
 from .._backends import to_host
+from .._backends.centred_sparse import CentredSparse
+from .._backends.cpp import CppBackend
 from .._backends.spec import Affine, Backend, Examples, Operand, Table
 from .._data.columns import ColumnStats
 from .._graph.errors import error_graph
@@ -109,18 +111,23 @@ def _axes_from_rows(backend: Backend, times: Apply, pairs: Pairs) -> Pairs:
 def _solve_wide(backend: Backend, m: Operand, columns: Columns, request: Request) -> Spectrum:
     """Through the rows' Gram matrix."""
     measure = partial(_projected_scatter, backend, m._replace(single=False), None)
+    sparse = CentredSparse(backend, m) if scipy.sparse.issparse(m.matrix) else None
     for single in _precisions(m.single):
         m = m._replace(single=single)
-        gram, _ = backend.scatter(m)
+        if sparse is None:
+            gram = rounded = backend.scatter(m)[0]
+        else:
+            gram, rounded = sparse.gram()
         solved = solve_scatter(
             backend,
-            Scatter(gram, gram, ROUNDING[single]),
+            Scatter(gram, rounded, ROUNDING[single]),
             request,
             columns.rows - request.centre,
             None if single else measure,
         )
         if solved is not None:
-            pairs = _axes_from_rows(backend, products(backend, m)[0], solved.pairs)
+            times = products(backend, m)[0] if sparse is None else sparse.transposed_times
+            pairs = _axes_from_rows(backend, times, solved.pairs)
             return Spectrum(columns, pairs, solved.remainder)
     raise NotFinite
 
@@ -202,12 +209,22 @@ def _solve_deflated(
     return Spectrum(columns, pairs, remainder + rest.pivot_remainder(pairs.vectors))
 
 
-def _iteration_budget(X: Matrix, request: Request) -> float:
-    """Products with a vector that a direct route's cost would buy; zero if too few to try."""
+def _direct_cost(backend: Backend, X: Matrix, single: bool) -> float:
+    """Of the smaller scatter matrix and its eigenpairs, in float32 multiply-adds."""
     short, long = sorted(X.shape)
+    per_entry = short * (0.5 if single else 1.0)
+    if scipy.sparse.issparse(X) and isinstance(backend, CppBackend):
+        # The core multiplies pairs of entries, or each entry by a strip of columns.
+        density = X.nnz / (short * long)
+        pairs = density * (200 + density * short * min(20 + short / 32, 70))
+        per_entry = min(pairs, per_entry * min(1, 0.2 + 1.3 * density))
+    return short * (long * per_entry + 3.0 * short * short)
+
+
+def _iteration_budget(backend: Backend, X: Matrix, request: Request) -> float:
+    """Products with a vector that a direct route's cost would buy; zero if too few to try."""
     count = FIRST_GUESS if callable(request.wanted) else request.wanted
-    direct = short * short * (long * (0.5 if request.single else 1.0) + 3.0 * short)
-    budget = direct / product_cost(X, count, request.single)
+    budget = _direct_cost(backend, X, request.single) / product_cost(X, count, request.single)
     expected = 6 * count + 12 * block_width(X, count)
     return budget if budget > expected and not request.whole_spectrum else 0
 
@@ -219,7 +236,7 @@ def solve(
     rows, cols = X.shape
     wide, short = rows <= cols, min(rows, cols)
     large = rows * cols * short > _SMALL_WORK
-    budget = _iteration_budget(X, request) if large else 0
+    budget = _iteration_budget(backend, X, request) if large else 0
     if large and not callable(request.wanted):
         _require_room_for_axes(request.wanted, cols)
     if wide or budget:

@@ -1,7 +1,7 @@
 // Each column's non-zeros multiply the rows of a dense strip of fuller columns, so a pair of
 // columns costs as many products as the emptier one has non-zeros. The roots of the weights go in
 // front as one more column, whose products are the sums.
-#include "linear/sparse_scatter.hpp"
+#include "linear/strip_scatter.hpp"
 
 #include <bit>
 #include <cmath>
@@ -243,47 +243,43 @@ std::vector<double> sampled_densities(const Table& table, Index count) {
   return densities;
 }
 
-// What a column of this density costs for each row, in multiply-adds on the dense tile.
+// What a column of this density costs for each row, in vector multiply-adds.
 template <class T>
-double skipping_cost(Index place, double density) {
-  constexpr double kPerEntry = 1.5 * kLanes<T>;
-  constexpr double kPerNonzero = 8.0 * kLanes<T>;
+double column_cost(Index place, double density) {
+  constexpr double kPerEntry = 1.5;
+  constexpr double kPerNonzero = 8;
   constexpr double kPerProduct = 1.3;
   constexpr double kPerSumInBand = 5.0 / kBandRows;
   const double bands_met = std::min(1.0, density * kBandRows);
-  const auto partners = static_cast<double>(round_up(place + 1, kStripWidth<T>));
+  const auto vectors = static_cast<double>(ceil_div(place + 1, kStripWidth<T>) * kStripVectors);
   return kPerEntry + density * kPerNonzero +
-         partners * (density * kPerProduct + bands_met * kPerSumInBand);
+         vectors * (density * kPerProduct + bands_met * kPerSumInBand);
 }
 
 template <class T>
-std::vector<Index> order_if_cheaper(const Table& table, double dense_rate) {
-  const auto size = static_cast<double>(table.cols);
-  const double dense_cost = size * (size + kPanelWidth<T>) / 2 / dense_rate;
-  // Putting the result back in order takes as long as the dense products of this many rows.
-  constexpr double kFixedRows = 128;
-  const double budget = dense_cost * (1 - kFixedRows / static_cast<double>(table.rows));
-  if (size * skipping_cost<T>(0, 1.0 / kBandRows) >= budget) return {};
+std::vector<Index> order_if_cheaper(const Table& table, double budget) {
+  const double least = static_cast<double>(table.cols) * column_cost<T>(0, 1.0 / kBandRows);
+  if (least >= budget) return {};
   const auto densities = sampled_densities<T>(table, std::min(table.rows / 16, kBlockDepth));
   std::vector<Index> order(table.cols);
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater{}, [&](Index col) { return densities[col]; });
-  double cost = skipping_cost<T>(0, 1);
-  for (Index i = 0; i < table.cols; ++i) cost += skipping_cost<T>(i + 1, densities[order[i]]);
+  double cost = column_cost<T>(0, 1);
+  for (Index i = 0; i < table.cols; ++i) cost += column_cost<T>(i + 1, densities[order[i]]);
   if (cost >= budget) order.clear();
   return order;
 }
 
 }  // namespace
 
-std::vector<Index> order_for_skipping(const Operand& m, double dense_rate) {
+std::vector<Index> order_for_strips(const Operand& m, double budget) {
   if (m.transposed) return {};
-  return with_float_type(
-      m.precision, [&]<class T>(T /*type*/) { return order_if_cheaper<T>(m.table, dense_rate); });
+  return with_float_type(m.precision,
+                         [&]<class T>(T /*type*/) { return order_if_cheaper<T>(m.table, budget); });
 }
 
-void sparse_scatter(const Operand& m, const std::vector<Index>& order, const Output& product,
-                    const Output& sums, Resources resources) {
+void strip_scatter(const Operand& m, const std::vector<Index>& order, const Output& product,
+                   const Output& sums, Resources resources) {
   const Index size = m.cols();
   std::vector<Index> places(size);
   for (Index i = 0; i < size; ++i) places[order[i]] = i + 1;
@@ -293,11 +289,8 @@ void sparse_scatter(const Operand& m, const std::vector<Index>& order, const Out
         m.rows(), size, size * size, kBlockDepth, team,
         [&](Index /*capacity*/) { return BandReader<T>(m, places); },
         [&](Index /*capacity*/) { return StripSums<T>(size + 1); });
-    team.run(size, 32 * size * size, [&](Index row, int /*thread*/) {
-      double* out = static_cast<double*>(product.data) + row * size;
-      for (Index col = 0; col < size; ++col) out[col] = total.at(places[row], places[col]);
-      static_cast<double*>(sums.data)[row] = total.at(0, places[row]);
-    });
+    write_scatter(product, sums, team,
+                  [&](Index i, Index j) { return total.at(places[i], j < 0 ? 0 : places[j]); });
   });
 }
 
