@@ -57,7 +57,7 @@ def with_torch(X: Any, k: int, device: str) -> Contenders:
     return {"torch.pca_lowrank": low_rank} | on_gpu
 
 
-def fit_contenders(X: Any, k: int, backend: str) -> Contenders:
+def fit_contenders(X: Any, k: float | None, backend: str) -> Contenders:
     def variances(cls: Any, data: Any = X, **options: Any) -> Callable[[], Any]:
         return lambda: cls(k, **options).fit(data).explained_variance_
 
@@ -67,7 +67,9 @@ def fit_contenders(X: Any, k: int, backend: str) -> Contenders:
         OURS: variances(ec.PCA, data, backend=backend),
         "scikit-learn": variances(decomposition.PCA),
     }
-    if sparse:
+    if k is None and X.dtype == np.float32:
+        contenders["scikit-learn, float64"] = variances(decomposition.PCA, X.astype(np.float64))
+    if sparse or not isinstance(k, int):
         return contenders
     contenders["NumPy by hand"] = partial(by_hand, X, k)
     if installed("sklearnex"):
@@ -81,15 +83,21 @@ def fit_contenders(X: Any, k: int, backend: str) -> Contenders:
     return contenders
 
 
-def true_variances(X: Any, k: int) -> Any:
+def true_variances(X: Any, k: float | None) -> Any:
+    """Without those that are zero up to rounding."""
     X = (X.toarray() if scipy.sparse.issparse(X) else X).astype(np.float64)
-    return by_hand(X, k)
+    values = by_hand(X, min(X.shape))
+    if isinstance(k, float):
+        k = int(np.searchsorted(np.cumsum(values) / values.sum(), k)) + 1
+    return values[values > 1e-11 * values[0]][:k]
 
 
 def compare(
     case: str, contenders: Contenders, truth: Any, repeats: int, note: Callable[[float], str]
 ) -> None:
-    errors = {name: np.abs(run() / truth - 1).max() for name, run in contenders.items()}
+    errors = {
+        name: np.abs(run()[: len(truth)] / truth - 1).max() for name, run in contenders.items()
+    }
     if errors[OURS] > 1e-4:
         raise SystemExit(f"{case}: our relative error is {errors[OURS]}.")
     times = race(contenders, repeats)
@@ -108,10 +116,18 @@ def word_counts() -> Any:
     return scipy.sparse.csr_array((np.ones(len(rows)), (rows, cols)))
 
 
-def shapes(mnist: Any) -> Iterator[tuple[str, Callable[[], Any], int]]:
-    yield "MNIST float32, k=50", lambda: mnist / np.float32(255), 50
-    yield "MNIST float64, k=50", lambda: mnist / 255, 50
-    yield "MNIST uint8, k=50", lambda: mnist, 50
+def pictures(name: str, folder: Path | None, dtype: str) -> Any:
+    X = images(name, folder)[0]
+    return X if dtype == "uint8" else X / np.dtype(dtype).type(255)
+
+
+def shapes(folder: Path | None) -> Iterator[tuple[str, Callable[[], Any], float | None]]:
+    requests = {"k=50": 50, "95% of the variance": 0.95, "all components": None}
+    for name, title in (("mnist", "MNIST"), ("fashion", "Fashion")):
+        for dtype in ("float32", "float64"):
+            for request, k in requests.items():
+                yield f"{title} {dtype}, {request}", partial(pictures, name, folder, dtype), k
+        yield f"{title} uint8, k=50", partial(pictures, name, folder, "uint8"), 50
     yield "2,000,000 x 32, k=8", partial(decaying, 2_000_000, 32), 8
     yield "200,000 x 384, k=64", partial(decaying, 200_000, 384), 64
     yield "400 x 20,000, k=20", partial(decaying, 400, 20_000), 20
@@ -121,18 +137,20 @@ def shapes(mnist: Any) -> Iterator[tuple[str, Callable[[], Any], int]]:
     yield "sparse 2,000 x 30,000, k=20", lambda: word_counts()[:2000], 20
 
 
-def time_fits(mnist: Any, options: Any) -> None:
+def time_fits(options: Any) -> None:
     peak = peak_flops()
     print(f"measured peak:   {peak / 1e9:.0f} GFLOP/s (float32, CPU)")
-    for name, make, k in shapes(mnist):
+    for name, make, k in shapes(options.data):
         if options.only not in f"fit {name}":
             continue
         X = make()
         short, long = sorted(X.shape)
         floor = long * short * short / peak * (2 if X.dtype == np.float64 else 1)
+        # With zeros to skip, a fit can pass the peak.
+        on_tile = 100 < short < 2000 and bool(np.all(X[:100]))
 
-        def share(seconds: float, floor: float = floor, direct: bool = 100 < short < 2000) -> str:
-            return f", {floor / seconds:.0%} of peak" if direct else ""
+        def share(seconds: float, floor: float = floor, on_tile: bool = on_tile) -> str:
+            return f", {floor / seconds:.0%} of peak" if on_tile else ""
 
         compare(
             f"fit {name}",
@@ -141,7 +159,7 @@ def time_fits(mnist: Any, options: Any) -> None:
             options.repeats,
             share,
         )
-        if short > 10 and k < short:
+        if isinstance(k, int) and short > 10 and k < short:
             models = ec.PCA(k, backend=options.backend).fit(X), decomposition.PCA(k).fit(X)
             contenders = {
                 n: partial(m.transform, X)
@@ -150,8 +168,8 @@ def time_fits(mnist: Any, options: Any) -> None:
             report(f"transform {name}", race(contenders, options.repeats), {})
 
 
-def time_streaming(mnist: Any, options: Any) -> None:
-    X = mnist / 255
+def time_streaming(options: Any) -> None:
+    X = pictures("mnist", options.data, "float64")
 
     def stream(model: Any) -> Any:
         for batch in np.split(X, 30):
@@ -215,10 +233,9 @@ def time_eigh(options: Any) -> None:
 
 def main() -> None:
     options = start(__doc__)
-    mnist = images("mnist", options.data)[0]
-    time_fits(mnist, options)
+    time_fits(options)
     if options.only in "partial_fit":
-        time_streaming(mnist, options)
+        time_streaming(options)
     if options.only in "growth" and sys.platform == "linux":
         time_growth(options)
     if options.only in "eigh":
