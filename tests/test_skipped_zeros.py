@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import eigencoder as ec
 from eigencoder._backends.cpp import CppBackend
 from eigencoder._backends.spec import Affine, Operand
-from eigencoder._linear import routes
+from eigencoder._linear import routes, summary
 from test_pca import assert_exact
 
 
@@ -88,7 +88,7 @@ def test_the_bits_do_not_depend_on_layout_or_threads(rng):
 def hard(kind, rng, rows, cols):
     present = rng.random((rows, cols)) < 0.3
     if kind == "one value":  # its rounding errors all lean one way
-        return (rng.random((rows, cols)) < 0.6) * 0.1
+        return (rng.normal(size=(rows, cols)) + 0.1 * rng.normal(size=(rows, 1)) > 0.1) * 0.1
     if kind == "shares":  # the mean lies along the weakest axis
         return present / present.sum(axis=1, keepdims=True) * rng.normal(1, 1e-3, (rows, 1))
     if kind == "one-hot":
@@ -110,6 +110,14 @@ def test_an_origin_at_zero_costs_no_accuracy(backend, rng, kind, dtype):
     assert_exact(ec.PCA(backend=backend).partial_fit(X[:2500]).partial_fit(X[2500:]), X)
 
 
+def test_rounding_that_leans_along_the_mean_is_noticed(backend, rng, monkeypatch):
+    # As if the sample had promised that zeros are safe to keep.
+    monkeypatch.setattr(summary, "_keeping_zeros", lambda _, origin, __: 0 * origin)
+    X = np.float32(0.1) * (rng.normal(size=(6000, 500)) + 0.06 * rng.normal(size=(6000, 1)) > 0.1)
+    expected = np.linalg.eigvalsh(np.cov(X.T))[::-1]
+    assert_allclose(ec.PCA(99, backend=backend).fit(X).explained_variance_, expected[:99], 1e-4)
+
+
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_a_bad_value_among_zeros_is_named(rng, dtype, bad):
@@ -119,9 +127,11 @@ def test_a_bad_value_among_zeros_is_named(rng, dtype, bad):
         ec.PCA(50).fit(X)
 
 
-@pytest.mark.parametrize(("noise", "precisions"), [(1.0, [True]), (1e-2, [False])])
-def test_all_components_of_float32_take_one_pass(rng, monkeypatch, noise, precisions):
-    X = np.float32(rng.normal(size=(20_000, 1)) + noise * rng.normal(size=(20_000, 100)))
+@pytest.mark.parametrize(("kind", "single"), [("noisy", True), ("clean", False), ("binary", True)])
+def test_all_components_of_float32_take_one_pass(rng, monkeypatch, kind, single):
+    common, own = rng.normal(size=(8000, 1)), rng.normal(size=(8000, 200))
+    kinds = {"noisy": common + own, "clean": common + own / 100, "binary": common / 9 + own > 0.2}
+    X = np.float32(kinds[kind])
     passes, measure = [], routes.shifted_scatter
 
     def counted(*arguments):
@@ -130,5 +140,5 @@ def test_all_components_of_float32_take_one_pass(rng, monkeypatch, noise, precis
 
     monkeypatch.setattr(routes, "shifted_scatter", counted)
     model = ec.PCA().fit(X)
-    assert passes == precisions
+    assert passes == [single]
     assert_allclose(model.explained_variance_[::-1], np.linalg.eigvalsh(np.cov(X.T)), 1e-4)

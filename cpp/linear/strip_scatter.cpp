@@ -5,6 +5,7 @@
 
 #include <bit>
 #include <cmath>
+#include <cstring>
 #include <numeric>
 #include <utility>
 
@@ -32,6 +33,7 @@ template <class Body>
 template <class T>
 std::array<Mask, kPanelWidth<T>> nonzero_masks(const T* panel, Index rows) {
   using Bits = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
+  using Lanes [[gnu::vector_size(sizeof(Vec<T>))]] = T;
   using BitLanes [[gnu::vector_size(sizeof(Vec<T>))]] = Bits;
   constexpr Index kBits = 8 * sizeof(Bits);
   std::array<Mask, kPanelWidth<T>> masks{};
@@ -39,8 +41,9 @@ std::array<Mask, kPanelWidth<T>> nonzero_masks(const T* panel, Index rows) {
     BitLanes bits[kTileVectors] = {};
     for (Index row = std::min(rows, first + kBits) - 1; row >= first; --row) {
       for (Index v = 0; v < kTileVectors; ++v) {
-        const Vec<T> values = Vec<T>::load(panel + row * kPanelWidth<T> + v * kLanes<T>);
-        bits[v] += bits[v] - BitLanes(values.raw != 0);  // true is -1
+        Lanes values;
+        std::memcpy(&values, panel + row * kPanelWidth<T> + v * kLanes<T>, sizeof values);
+        bits[v] += bits[v] - BitLanes(values != 0);  // true is -1
       }
     }
     for (Index j = 0; j < kPanelWidth<T>; ++j) {

@@ -7,10 +7,9 @@ from .._types import Array, Matrix
 from .problem import Request
 from .summary import shifted_scatter
 
-_ROWS_PER_COLUMN = 3
-_FIXED_WORK = 10_000_000  # of judging a sample, in multiply-adds
-# A larger share of the rows would cost more than it is likely to save.
-_SMALLEST_STEP = 6
+# A sample repays only beside a pass of several times its rows, and of this many multiply-adds.
+_SMALLEST_STEP = 5
+_SMALLEST_WORK = 1e8
 
 
 def single_is_hopeless(
@@ -21,8 +20,10 @@ def single_is_hopeless(
     A wrong answer costs only time, since every pass is checked.
     """
     rows, cols = X.shape
-    step = rows // (_ROWS_PER_COLUMN * cols + _FIXED_WORK // cols**2)
-    if step < _SMALLEST_STEP or not (request.whole_spectrum or request.wanted == cols):
+    if not (request.whole_spectrum or request.wanted == cols):
+        return False
+    step = rows // (2 * cols + 256)
+    if step < _SMALLEST_STEP or rows * cols * cols / 2 < _SMALLEST_WORK:
         return False
     if weights is not None and np.count_nonzero(weights := weights[::step]) <= cols:
         return False
@@ -36,7 +37,7 @@ def single_is_hopeless(
         return False
     # An axis that is spread over all columns errs least: by their typical correlation.
     units = 1 / np.where(squares > 0, squares, np.inf)
-    correlation = np.einsum("ij,ij,i,j", scatter.rounded, scatter.rounded, units, units) ** 0.5
+    correlation = (np.einsum("ij,j", np.square(scatter.rounded), units) * units).sum() ** 0.5
     errors = squares[varying] * (scatter.rounding * correlation / len(varying))
     # A sample's last eigenvalue is too low by this factor, by the Marchenko-Pastur law.
     tolerance = request.tolerance / (1 - (cols / summary.rows) ** 0.5) ** 2

@@ -18,6 +18,9 @@ EPSILON = float(np.finfo(np.float64).eps)
 # An entry's relative error after a sum of 256 rounded products, with room for data of a few
 # distinct values, whose rounding errors all lean one way.
 ROUNDING = {True: 4e-6, False: 1e-14}
+# Errors that lean one way only scale an eigenvalue, unless a correction of the mean was to cancel
+# them. Both of its factors have such errors.
+LEANING = 2
 _SOLVER_ERROR = 32 * EPSILON
 # Directions this much weaker than the rest are solved again as a group.
 SEPARATION = 1e-4
@@ -45,8 +48,9 @@ class Scatter(NamedTuple):
     def errors(self, backend: Backend, pairs: Pairs, tolerance: float) -> Array:
         """How far rounding may have moved each eigenvalue; loosely, if within the tolerance."""
         vectors, diagonal = pairs.vectors, self.rounded.diagonal()
-        # Errors that all lean one way scale the matrix, and the correction does not cancel them.
-        leaning = 0 if self.correction is None else np.einsum("ij,j", vectors, self.correction) ** 2
+        leaning = 0.0
+        if self.correction is not None:
+            leaning = LEANING * np.einsum("ij,j", vectors, self.correction) ** 2
         scattered = np.einsum("ij,ij,j->i", vectors, vectors, diagonal)
         doubtful = (scattered + leaning) * self.rounding > tolerance * pairs.values
         if doubtful.any() and (size := diagonal.max()):
@@ -62,7 +66,7 @@ class Scatter(NamedTuple):
         margin[np.diag_indices(len(columns))] -= floor
         if self.correction is not None:
             part = self.correction[columns]
-            margin -= part[:, None] * (part * (self.rounding / tolerance))
+            margin -= part[:, None] * (part * (LEANING * self.rounding / tolerance))
         return backend.cholesky(margin) is not None
 
 

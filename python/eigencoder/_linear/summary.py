@@ -11,12 +11,12 @@ from .._data.columns import ColumnStats, spread_sample
 from .._data.inputs import take_rows
 from .._native.machine import require_memory
 from .._types import Array, Matrix
-from .problem import Columns, NotFinite, Request
-from .scatter import ROUNDING, Scatter, squares_fit
+from .problem import TOLERANCE, Columns, NotFinite, Request
+from .scatter import LEANING, ROUNDING, Scatter, squares_fit
 
 _COPIED_AT_ONCE = 2**18  # entries
-# In a narrower matrix, finding the zeros costs about as much as multiplying by them.
-_NARROWEST_WITH_ZEROS = 64
+# In a smaller matrix, finding the zeros costs about as much as multiplying by them.
+_FEWEST_ROWS_TO_SKIP, _FEWEST_COLUMNS_TO_SKIP = 256, 64
 
 
 class Summary(NamedTuple):
@@ -45,25 +45,34 @@ def _count(X: Matrix, weights: Array | None) -> tuple[int, float]:
     return int(np.count_nonzero(weights)), float(weights.sum())
 
 
-def _origin(X: Matrix, weights: Array | None, close: bool) -> Array:
+def _keeping_zeros(sample: Array, origin: Array, single: bool) -> Array:
+    """Moves the origin to zero in columns that are a third zeros, if skipping them repays.
+
+    Such a column's squares about zero are at most three times those about its mean.
+    """
+    if sample.all():
+        return origin
+    densities = np.count_nonzero(sample, axis=0) / len(sample)
+    kept = densities <= 2 / 3
+    # A pair of columns costs as many products as the emptier one has non-zeros.
+    share = np.average(np.sort(np.where(kept, densities, 1)), weights=np.arange(len(kept), 0, -1))
+    # Where rounding may drown the variance along the mean, a second pass must repay too.
+    along_mean = np.einsum("ij,j", sample, origin * kept)
+    leaning = LEANING * ROUNDING[single] * along_mean.mean() ** 2
+    most = 1 / 6 if leaning > TOLERANCE[single] * along_mean.var() else 1 / 2
+    return np.where(kept, 0, origin) if share <= most else origin
+
+
+def _origin(X: Matrix, weights: Array | None, close: bool, single: bool) -> Array:
     """A guess at the mean that is exact for constant columns: a sample's mean, or just a row."""
-    if not close:
+    may_skip = X.shape[0] >= _FEWEST_ROWS_TO_SKIP and X.shape[1] >= _FEWEST_COLUMNS_TO_SKIP
+    if not (close or may_skip):
         first = 0 if weights is None else int(weights.argmax())
         return take_rows(X, slice(first, first + 1))[0].astype(np.float64)
     sample = spread_sample(X, weights).astype(np.float64)
     with np.errstate(all="ignore"):
-        return sample[0] + (sample - sample[0]).mean(axis=0)
-
-
-def _keeping_zeros(X: Matrix, weights: Array | None, origin: Array) -> Array:
-    """Moves the origin to zero in columns that are a third zeros, so that products can skip them.
-
-    Such a column's squares about zero are at most three times those about its mean.
-    """
-    if X.shape[1] < _NARROWEST_WITH_ZEROS:
-        return origin
-    sample = spread_sample(X, weights)
-    return np.where(3 * np.add.reduce(sample == 0) >= len(sample), 0, origin)
+        origin = sample[0] + ((sample - sample[0]).mean(axis=0) if close else 0)
+        return _keeping_zeros(sample, origin, single) if may_skip else origin
 
 
 def shifted_scatter(
@@ -74,9 +83,7 @@ def shifted_scatter(
     # Differences of 8-bit integers multiply exactly in float32.
     exact = X.dtype.itemsize == 1 and weights is None
     close = not exact and (single or X.shape[0] * X.shape[1] > 4096)
-    origin = (
-        _keeping_zeros(X, weights, _origin(X, weights, close)) if centre else np.zeros(X.shape[1])
-    )
+    origin = _origin(X, weights, close, single and not exact) if centre else np.zeros(X.shape[1])
     scaling = Affine(origin) if centre else UNSCALED
     rounded, sums = backend.scatter(Operand(X, scaling, weights, False, single or exact))
     if not squares_fit(rounded.diagonal(), weight, single, sums):
