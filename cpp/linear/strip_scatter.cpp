@@ -47,7 +47,7 @@ std::array<Mask, kPanelWidth<T>> nonzero_masks(const T* panel, Index rows) {
       }
     }
     for (Index j = 0; j < kPanelWidth<T>; ++j) {
-      masks[j] |= Mask{bits[j / kLanes<T>][j % kLanes<T>]} << first;
+      masks[j] |= Mask{bits[j / kLanes<T>][j % kLanes<T>]} << static_cast<Mask>(first);
     }
   }
   return masks;
@@ -102,7 +102,7 @@ class BandReader {
     };
     for (Index band = 0; band < count; ++band) {
       const RowSelection own = rows_of(band);
-      bands_[band].set(0, ~Mask{0} >> (kBandRows - own.size()), [&](Index row) {
+      bands_[band].set(0, ~Mask{0} >> static_cast<Mask>(kBandRows - own.size()), [&](Index row) {
         return m_.weights ? static_cast<T>(std::sqrt(m_.weights[own[row]])) : 1;
       });
     }
