@@ -118,6 +118,14 @@ def test_iteration_finds_every_copy_of_a_repeated_variance():
     assert_exact(ec.PCA(22).fit(X), X)
 
 
+@pytest.mark.usefixtures("iteration_only")
+def test_iteration_finds_the_largest_of_a_close_group(rng):
+    for _ in range(20):
+        squares = rng.permutation(np.r_[1.0004, np.ones(4), rng.random(395) / 10])
+        X = scipy.sparse.diags_array(np.float32(np.sqrt(squares)))
+        assert_allclose(ec.LinearAutoencoder(1).fit(X).eigenvalues_, 1.0004, 1e-4)
+
+
 def test_large_sparse_input_is_never_made_dense(rng):
     rows, cols = rng.integers(0, 200_000, 300_000), (rng.random(300_000) ** 6 * 100_000).astype(int)
     X = scipy.sparse.csr_array((np.ones(300_000), (rows, cols)), shape=(200_000, 100_000))

@@ -65,7 +65,5 @@ class CentredSparse:
         if not self._is_shifted:
             return product
         # einsum, because BLAS would start threads that spin against the core's.
-        # The vectors are few, so the inner loops run along them.
-        shares = np.einsum("i,ji->j", right, vectors.T, order="C")
-        np.subtract(product.T, shares[:, None] * left, out=product.T, order="C")
+        product -= np.einsum("i,j->ij", left, np.einsum("i,ij->j", right, vectors))
         return product

@@ -20,7 +20,7 @@ _STEP_COST = 12e6  # the interpreter's share of a step, in float32 multiply-adds
 def block_width(X: Matrix, count: int) -> int:
     """Narrow blocks need the fewest products; wide ones read dense data the fewest times."""
     if scipy.sparse.issparse(X):
-        return min(count, 8)
+        return 8  # a narrower one can stop at the wrong member of a close group
     return 16 if count <= 16 else 32
 
 
@@ -28,7 +28,7 @@ def product_cost(X: Matrix, count: int, single: bool) -> float:
     """Of one vector through the operator and into the basis, in float32 multiply-adds."""
     width = block_width(X, count)
     if scipy.sparse.issparse(X):
-        product = 12.0 * X.nnz + 200.0 * max(X.shape) + (90.0 * X.nnz + _STEP_COST) / width
+        product = 24.0 * X.nnz + 100.0 * max(X.shape) + _STEP_COST / width
     else:
         product = (2.5 if single else 5.0) * X.size
     return product + 16.0 * min(X.shape) * basis_size(count, width)
