@@ -253,7 +253,7 @@ VALID_CALLS = [
     ),
     (core.sparse_product, (CSR, MATRIX, 2)),
     (core.largest_eigenpairs, (MATRIX, 2, 2)),
-    (core.all_eigenpairs, (MATRIX,)),
+    (core.all_eigenpairs, (MATRIX, 2)),
     (core.qr, (MATRIX, True)),
     (core.cholesky, (MATRIX,)),
 ]

@@ -145,7 +145,7 @@ void bind_linear(py::module_& module) {
   module.def("is_canonical", &is_canonical);
   module.def("sparse_product", &sparse_product_of);
   module.def("symmetry", &symmetry);
-  module.def("all_eigenpairs", &all_eigenpairs_of, py::arg("matrix"), py::arg("threads") = 1);
+  module.def("all_eigenpairs", &all_eigenpairs_of);
   module.def("largest_eigenpairs", &largest_eigenpairs_of);
   module.def("qr", &qr_of);
   module.def("cholesky", &cholesky_of);

@@ -26,12 +26,6 @@ class RightFactor {
 
   [[nodiscard]] Index cols() const { return matrix_.cols; }
 
-  // One panel's columns, which are in place or prepared.
-  [[nodiscard]] Strip<const T> strip(Index row, Index col) const {
-    if (col < in_place_) return plain_rows<T>(matrix_, row, col);
-    return {packed_.at(row, col - in_place_)};
-  }
-
   // output[:rows, cols] for sparse rows, which needs `prepare`.
   void multiply(const SparseRows<T>& input, Range cols, PanelMatrix<T>& output) const;
 
@@ -41,6 +35,12 @@ class RightFactor {
                 Lookahead* lookahead) const;
 
  private:
+  // One panel's columns, which are in place or prepared.
+  [[nodiscard]] Strip<const T> strip(Index row, Index col) const {
+    if (col < in_place_) return plain_rows<T>(matrix_, row, col);
+    return {packed_.at(row, col - in_place_)};
+  }
+
   DenseView matrix_;
   Index in_place_ = 0;  // leading columns
   PanelMatrix<T> packed_;

@@ -19,11 +19,7 @@ void sparse_product(const SparseView& matrix, const DenseView& vectors, const Ou
     const Range rows = nth_block(task, kStep, matrix.rows);
     const SparseRows<double> left{matrix.values, matrix.columns, matrix.row_starts + rows.begin,
                                   rows.size()};
-    for (Index panel = 0; panel < block.panels(); ++panel) {
-      const Range cols = block.panel_cols(panel);
-      multiply_sparse<double>(left, right.strip(0, cols.begin), cols.size(),
-                              {block.at(0, cols.begin)});
-    }
+    right.multiply(left, {0, vectors.cols}, block);
     unpack(block, output, rows);
   });
 }

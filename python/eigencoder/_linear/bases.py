@@ -49,4 +49,5 @@ def unit_vectors(size: int, places: Array) -> Array:
 def echelon_form(axes: Array) -> tuple[Array, Array]:
     """A pivot column for each row, and rows with the same span that are the identity there."""
     pivots = scipy.linalg.qr(axes, mode="r", pivoting=True)[1][: len(axes)]
-    return pivots, np.linalg.solve(axes[:, pivots], axes)
+    # SciPy's solver too, since the threads of NumPy's own BLAS would spin against SciPy's.
+    return pivots, scipy.linalg.lapack.dgesv(axes[:, pivots], axes)[2]

@@ -9,7 +9,7 @@ import numpy as np
 from .._backends.spec import Backend
 from .._data.columns import CONSTANT_SPREAD
 from .._types import Array
-from .scatter import _SOLVER_ERROR, EPSILON, Pairs, Scatter, leading_pairs, refined_pairs
+from .scatter import EPSILON, SOLVER_ERROR, Pairs, Scatter, leading_pairs, refined_pairs
 
 # The promised relative accuracy of each eigenvalue, for float32 and for other input.
 TOLERANCE = {True: 1e-4, False: 1e-8}
@@ -118,7 +118,7 @@ def _wanted_pairs(backend: Backend, matrix: Array, request: Request, total: floa
     if not request.whole_spectrum:
         ascending, vectors_of = backend.spectrum(matrix)
         values = ascending[::-1][: request.wanted(ascending[::-1], total)]
-        if values[-1] * tolerance > values[0] * _SOLVER_ERROR:
+        if values[-1] * tolerance > values[0] * SOLVER_ERROR:
             return Pairs(values, vectors_of(len(values))[::-1])
         del vectors_of  # it holds as much memory as the next solve needs
     return leading_pairs(backend, matrix, size, tolerance)

@@ -21,7 +21,7 @@ ROUNDING = {True: 4e-6, False: 1e-14}
 # Errors that lean one way only scale an eigenvalue, unless a correction of the mean was to cancel
 # them. Both of its factors have such errors.
 LEANING = 2
-_SOLVER_ERROR = 32 * EPSILON
+SOLVER_ERROR = 32 * EPSILON
 # Directions this much weaker than the rest are solved again as a group.
 SEPARATION = 1e-4
 
@@ -124,7 +124,7 @@ def graded_pairs(backend: Backend, matrix: Array, tolerance: float) -> Pairs:
         return pairs
     pairs = largest_pairs(backend, matrix, size)
     top = pairs.values[0]
-    if pairs.values[-1] * tolerance >= top * _SOLVER_ERROR:
+    if pairs.values[-1] * tolerance >= top * SOLVER_ERROR:
         return pairs
     if pairs.values[-1] <= -top * SEPARATION:
         return pairs  # a negative variance this large shows that only rounding is left
@@ -149,7 +149,7 @@ def leading_pairs(backend: Backend, matrix: Array, count: int, tolerance: float)
     """At least ``count`` eigenpairs, as accurate as the matrix allows."""
     if count < len(matrix):
         pairs = largest_pairs(backend, matrix, count)
-        if pairs.values[-1] * tolerance > pairs.values[0] * _SOLVER_ERROR:
+        if pairs.values[-1] * tolerance > pairs.values[0] * SOLVER_ERROR:
             return pairs
     return graded_pairs(backend, matrix, tolerance)
 
