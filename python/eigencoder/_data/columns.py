@@ -56,9 +56,9 @@ class ColumnStats(NamedTuple):
         cls, backend: Backend, X: Matrix, weights: Array | None = None, limits: Array | None = None
     ) -> "ColumnStats":
         """With ``limits``, of the finite entries clamped between them."""
-        rows, cols = X.shape
+        cols = X.shape[1]
         if scipy.sparse.issparse(X):
-            return cls._of_sparse(X, np.ones(rows) if weights is None else weights, limits)
+            return cls._of_sparse(X, weights, limits)
         table, origin = Table([X]), _origin(X, weights)
         if limits is not None:
             table = Table([X], Affine(np.zeros(cols), np.ones(cols), limits))
@@ -70,30 +70,39 @@ class ColumnStats(NamedTuple):
         return cls(weight, origin + offset, squares, lowest, highest, gaps, X.dtype == FLOAT32)
 
     @classmethod
-    def _of_sparse(cls, X: Matrix, weights: Array, limits: Array | None) -> "ColumnStats":
+    def _of_sparse(cls, X: Matrix, weights: Array | None, limits: Array | None) -> "ColumnStats":
         """The stored entries' statistics, merged with those of the zeros."""
-        cols = X.shape[1]
+        rows, cols = X.shape
         column, value = X.indices.astype(np.intp), X.data.astype(np.float64, copy=False)
         zero = nothing = np.zeros(cols)
         if limits is not None:
             value, zero = value.clip(*limits[:, column]), zero.clip(*limits)
-        share = np.repeat(weights, np.diff(X.indptr))
-        has_zeros = np.bincount(column[share > 0], minlength=cols) < np.count_nonzero(weights)
-        zeros = np.where(has_zeros, weights.sum() - np.bincount(column, share, cols), 0)
+        share = None if weights is None else np.repeat(weights, np.diff(X.indptr))
+        weight = np.bincount(column, share, cols).astype(np.float64, copy=False)
+        if weights is None or share is None:
+            zeros = rows - weight
+            has_zeros = zeros > 0
+        else:
+            has_zeros = np.bincount(column[share > 0], minlength=cols) < np.count_nonzero(weights)
+            zeros = np.where(has_zeros, weights.sum() - weight, 0)
         missing = np.isnan(value)
         gaps = np.bincount(column[missing], minlength=cols)
-        counted = ~missing & (share > 0)
-        if not counted.all():
-            column, value, share = column[counted], value[counted], share[counted]
+        if (left_out := missing if share is None else missing | (share == 0)).any():
+            column, value = column[~left_out], value[~left_out]
+            share = None if share is None else share[~left_out]
+            weight = np.bincount(column, share, cols).astype(np.float64, copy=False)
         lowest, highest = np.where(has_zeros, zero, np.inf), np.where(has_zeros, zero, -np.inf)
         np.minimum.at(lowest, column, value)
         np.maximum.at(highest, column, value)
-        weight = np.bincount(column, share, cols)
+
+        def sums(terms: Array) -> Array:
+            return np.bincount(column, terms if share is None else share * terms, cols)
+
         with np.errstate(all="ignore"):
             origin = np.where(np.isfinite(lowest), np.clip(0, lowest, highest), 0)
-            total = np.bincount(column, share * (value - origin[column]), cols)
+            total = sums(value - origin.take(column) if origin.any() else value)
             mean = np.where(weight > 0, origin + total / weight, 0)
-            squares = np.bincount(column, share * (value - mean[column]) ** 2, cols)
+            squares = sums((value - mean.take(column)) ** 2)
         stored = cls(weight, mean, squares, lowest, highest, gaps, X.dtype == FLOAT32)
         return stored.merge(stored._replace(weight=zeros, mean=zero, squares=nothing, gaps=nothing))
 
