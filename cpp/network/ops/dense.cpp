@@ -33,9 +33,8 @@ class BorrowedLayer {
   // Returns whether the row that all sparse ones have in common is finite.
   bool prepare(Load load, Team& team) {
     if (!sparse_) {
-      // A copy is made once and read by every chunk.
-      const Index chunks = load.rows / load.chunk_rows;
-      if (chunks > 4) weights_.prepare(chunks > 32, team);
+      // Several chunks share one copy of what needs it. Many rows repay an aligned copy of all.
+      if (load.rows > 4 * load.chunk_rows) weights_.prepare(load.rows > 768, team);
       return true;
     }
     weights_.prepare(entries_per_column_ > kMostUsesInPlace, team);
