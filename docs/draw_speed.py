@@ -10,7 +10,7 @@ UNITS = {"s": 1.0, "ms": 1e-3, "µs": 1e-6}
 # By a table's first heading: a label, and the columns of its accurate peers.
 TABLES = {
     "Case": ("train", slice(5, 8)),
-    "bfloat16": ("bfloat16", slice(2, 3)),
+    "bfloat16": ("0.2.0, Zen 5, bfloat16", slice(2, 3)),
     "`fit`": ("PCA", slice(3, 5)),
     "`transform`": ("infer", slice(2, 5)),
 }
@@ -31,7 +31,7 @@ for table in re.findall(r"(?:^\|.*\n)+", (DOCS / "benchmarks.md").read_text("utf
         if times := seconds(row[peers]):
             ratios[f"{label}: {row[0]}"] = min(times) / seconds(row[1:2])[0]
 
-figure, ax = plt.subplots(figsize=(9, 6.5), layout="constrained")
+figure, ax = plt.subplots(figsize=(9, 8.5), layout="constrained")
 values = list(ratios.values())
 bars = ax.barh(
     list(ratios), [v - 1 for v in values], left=1, color=["C0" if v >= 1 else "C3" for v in values]
