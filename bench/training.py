@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from eigencoder import Autoencoder
-from eigencoder._native import INSTRUCTION_SET, NATIVE_BFLOAT16
+from eigencoder._native import INSTRUCTION_SET
 from harness import OURS, decaying, installed, peak_flops, race, report, start
 from training_peers import Case, with_jax, with_scikit_learn, with_torch
 
@@ -54,7 +54,7 @@ def contenders_for(case: Case, X: Any, backend: str) -> dict[str, Callable[[], f
         return lambda: model_for(case, **changes).fit(data).loss_curve_[-1]
 
     on_gpu = backend == "cupy"
-    has_bfloat16 = on_gpu or NATIVE_BFLOAT16
+    has_bfloat16 = on_gpu or INSTRUCTION_SET == "avx512_bf16"
     contenders = {OURS: ours(__import__("cupy").asarray(X) if on_gpu else X, backend=backend)}
     if backend == "cpp":
         contenders["eigencoder, one thread"] = ours(n_threads=1)
