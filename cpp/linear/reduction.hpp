@@ -209,7 +209,12 @@ class Reduction {
     const T* x = rows_.row(i);
     const Index length = round_up(i, kSide);
     const Index tasks = tasks_for(i);
-    if (Changes) waiting_ = 0;
+    if (Changes) {
+      waiting_ = 0;
+      // The pass writes whole groups of rows, and the last group may hold the reflector.
+      std::copy_n(x, length, change(1).v);
+      x = change(1).v;
+    }
     pass(i, 4 * i * i, team, [&](Index task, Range share) {
       T* y = partial_product(task);
       std::fill_n(y, length, T{0});
