@@ -145,6 +145,7 @@ void bind_linear(py::module_& module) {
   module.def("is_canonical", &is_canonical);
   module.def("sparse_product", &sparse_product_of);
   module.def("symmetry", &symmetry);
+  module.def("is_bulk", &is_bulk);
   module.def("all_eigenpairs", &all_eigenpairs_of);
   module.def("largest_eigenpairs", &largest_eigenpairs_of);
   module.def("qr", &qr_of);

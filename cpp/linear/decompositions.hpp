@@ -9,6 +9,9 @@
 
 namespace eigencoder {
 
+// More than a third of a spectrum, or any of a small one, is taken from the whole, in float64.
+constexpr bool is_bulk(Index count, Index size) { return count > size / 3 || size <= 32; }
+
 // Writes the vectors of the output.rows largest eigenvalues.
 using LargestVectors = std::function<void(const Output&, Resources)>;
 

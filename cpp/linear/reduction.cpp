@@ -9,9 +9,6 @@
 namespace eigencoder {
 namespace {
 
-// More than a third of a spectrum, or any of a small one, is taken from the whole, in float64.
-bool is_bulk(Index count, Index size) { return 3 * count > size || size <= 32; }
-
 // Whether pairs of the reduced rows alone are the largest of the whole matrix, to rounding.
 // Each must end before the link to the remaining block. And that block, whose eigenvalues are below
 // `ceiling`, must lift no other one past them: its Schur complement at x adds at most

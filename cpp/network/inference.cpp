@@ -56,10 +56,10 @@ class BlockInference final : public Inference {
     constexpr Index kTallest = 96;
     if (rows_ == 1 || (!cached && rows_ <= kTallest && 2 * work.serial <= work.weights))
       return rows_;
-    // Tall enough to reuse each panel of weights, low enough for wide rows to stay in cache.
     // Each column of a block is a run of memory in column-major data, and short runs are slow.
     const auto* dense = std::get_if<DenseView>(examples_.inputs.parts.data());
     const bool by_columns = dense != nullptr && dense->row_stride < dense->col_stride;
+    // Tall enough to reuse each panel of weights, low enough for wide rows to stay in cache.
     const Index row_bytes = examples_.inputs.cols * Index{sizeof(T)};
     const Index tallest =
         std::clamp<Index>((cached && !by_columns ? 160'000 : 600'000) / row_bytes, 24, kTallest);

@@ -20,7 +20,9 @@ class BorrowedLayer {
     if (kMaskedLoads && has_plain_rows<T>(*bias)) {
       bias_ = plain_rows<T>(*bias, 0, 0).data;
     } else {
-      keep_bias([&](PanelMatrix<T>& row) { gather(*bias, {0, 1}, {0, bias->cols}, row); });
+      PanelMatrix<T> row = new_bias();
+      gather(*bias, {0, 1}, {0, bias->cols}, row);
+      keep_bias(std::move(row));
     }
   }
 
@@ -38,15 +40,14 @@ class BorrowedLayer {
       return true;
     }
     weights_.prepare(entries_per_column_ > kMostUsesInPlace, team);
-    bool finite = true;
-    if (sparse_->common_row().rows() == 0) return finite;
-    keep_bias([&](PanelMatrix<T>& row) {
-      finite =
-          multiply_dense({.rows = {{0, 1}}, .random = {}, .team = &team}, sparse_->common_row(),
-                         row, [&](Range rows, Range cols, const T* own) {
-                           activate_block(row, rows, cols, own, Activation::identity);
-                         });
-    });
+    if (sparse_->common_row().rows() == 0) return true;
+    PanelMatrix<T> row = new_bias();
+    const bool finite =
+        multiply_dense({.rows = {{0, 1}}, .random = {}, .team = &team}, sparse_->common_row(), row,
+                       [&](Range rows, Range cols, const T* own) {
+                         activate_block(row, rows, cols, own, Activation::identity);
+                       });
+    keep_bias(std::move(row));
     return finite;
   }
 
@@ -62,19 +63,17 @@ class BorrowedLayer {
   bool multiply_sparse_rows(const Chunk& chunk, SparseBlock<T>& block, PanelMatrix<T>& output,
                             const Finish& finish) const {
     const SparseRows<T> input = sparse_->read(chunk.rows.range, block);
-    const Index entries = input.starts[input.rows] - input.starts[0];
-    return for_blocks(chunk, entries / input.rows, output, finish,
+    return for_blocks(chunk, input.starts[input.rows] / input.rows, output, finish,
                       [&](Range cols) { weights_.multiply(input, cols, output); });
   }
 
  private:
   static constexpr Index kWidth = kPanelWidth<T>;
 
-  template <class Fill>
-  void keep_bias(const Fill& fill) {
-    // The panels of such a matrix follow each other without a gap.
-    PanelMatrix<T> row(1, weights_.cols(), Contents::unset);
-    fill(row);
+  // The panels of such a matrix follow each other without a gap.
+  [[nodiscard]] PanelMatrix<T> new_bias() const { return {1, weights_.cols(), Contents::unset}; }
+
+  void keep_bias(PanelMatrix<T> row) {
     own_bias_ = std::move(row);
     bias_ = own_bias_.at(0, 0);
   }

@@ -16,11 +16,6 @@ _MOST_ROUNDING = 0.003
 _STEPS_PER_LOOK = 128  # a look costs about one step
 
 
-def is_bulk(count: int, size: int) -> bool:
-    """Whether the core takes so many eigenpairs from the whole spectrum, in float64."""
-    return 3 * count > size or size <= 32
-
-
 def _aligned(matrix: Array) -> Array:
     return matrix if matrix.flags.c_contiguous and matrix.flags.aligned else matrix.copy()
 

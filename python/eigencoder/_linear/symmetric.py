@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 from .._backends import namespace_of, to_host
-from .._backends.cpp import is_bulk
 from .._backends.spec import Backend, Operand
 from .._data.inputs import FLOAT32
+from .._native import core
 from .._types import Array, Matrix
 from .krylov import PRODUCT_ERROR, iterated_pairs
 from .problem import TOLERANCE
@@ -114,7 +114,7 @@ def _few_pairs(backend: Backend, A: Matrix, count: int, norm: float) -> Pairs:
 
 def top_pairs(backend: Backend, A: Matrix, count: int, norm: float) -> tuple[Array, Array]:
     """Like ``backend.eigh``, but as accurate as in the whole spectrum. ``norm`` is Frobenius's."""
-    if is_bulk(count, len(A)):
+    if core.is_bulk(count, len(A)):
         return backend.eigh(A, count)
     values, vectors = _few_pairs(backend, A, count, norm)
     return values[::-1], vectors[::-1]
