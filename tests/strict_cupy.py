@@ -10,9 +10,9 @@ import types
 import numpy as np
 import scipy.sparse
 
-FUNCTIONS = """absolute arange argsort concatenate divide einsum empty exp full isfinite isinf isnan
-log log1p log2 matmul maximum minimum ones searchsorted sqrt stack tanh where zeros
-zeros_like""".split()
+FUNCTIONS = """absolute arange arcsinh argsort concatenate cosh cumsum divide einsum empty exp full
+isfinite isinf isnan log log1p log2 matmul maximum minimum ones rint searchsorted sinh sqrt stack
+tanh where zeros zeros_like""".split()
 METHODS = (
     "all any argmax argmin astype clip copy diagonal max mean min reshape sum transpose".split()
 )
@@ -74,7 +74,7 @@ class ndarray:
         return float(self.get())
 
 
-for _name in "add sub mul truediv matmul and or xor rshift".split():
+for _name in "add sub mul truediv floordiv mod matmul and or xor rshift".split():
     _function = getattr(operator, f"__{_name}__")
     setattr(ndarray, f"__{_name}__", _lifted(_function))
     setattr(ndarray, f"__r{_name}__", _lifted(lambda a, b, f=_function: f(b, a)))
@@ -133,6 +133,7 @@ MODULES = {
         asarray=_asarray,
         asnumpy=lambda array: array.get() if isinstance(array, ndarray) else np.asarray(array),
         fuse=_fuse,
+        add=_space(at=_lifted(np.add.at)),
         linalg=_space(**{n: _lifted(getattr(np.linalg, n)) for n in ("cholesky", "eigh", "qr")}),
         cuda=_space(
             runtime=_space(getDeviceCount=lambda: 1, memGetInfo=lambda: (memory["free"], 2**34))

@@ -9,6 +9,7 @@ import onnxruntime
 import pytest
 import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.integrate import quad
 
 from eigencoder._backends import choose_backend
 from eigencoder._backends.spec import Examples, Settings, Table
@@ -18,6 +19,8 @@ from eigencoder._files.values import Reading, Writing
 from eigencoder._graph import ops
 from eigencoder._graph.graph import Builder, Export, Network, Output
 from eigencoder._graph.op import OPS
+from eigencoder._graph.ops.expand import Slots
+from eigencoder._graph.ops.heads import Heads
 
 ROWS, COLS, SEED = 37, 21, 2**63 + 5
 rng = np.random.default_rng(0)
@@ -26,6 +29,25 @@ Y = rng.random((ROWS, COLS))
 HOLED = np.where(rng.random(X.shape) < 0.3, np.nan, Y)
 HOLED[3] = np.nan
 CLASSES = rng.integers(0, COLS, (ROWS, 1)).astype(float)
+# A number, a field of 4 levels, one of 53 in two digits, and another number; -1 has no code.
+FIELDS = np.column_stack(
+    [rng.lognormal(size=ROWS), rng.integers(-1, 4, ROWS), rng.integers(-1, 53, ROWS), X[:, 0] * 9]
+)
+FIELDS[rng.random(FIELDS.shape) < 0.2] = np.nan
+SLOTS = [
+    Slots(0, rise=1),
+    Slots(0, level=0, blank=1),
+    Slots(3, centre=-2, level=-0.5, rise=0.25, low=-0.5, high=0.5),
+    *(Slots(1, centre=code, level=1, fall=1, low=0) for code in range(4)),
+    *(Slots(3, centre=day, period=14, level=1, fall=1, low=0) for day in range(14)),
+]
+HEADS = [
+    Heads(3, centre=1, width=4, gain=0.5),
+    Heads(0, centre=0.5, width=2, gain=3),
+    Heads(1, size=4, levels=4),
+    Heads(2, size=7, unit=8, levels=53),
+    Heads(2, size=8, levels=53),
+]
 TENSORS = {
     **{name: rng.normal(size=(COLS, COLS)) * 0.3 for name in ("W", "V")},
     **{name: rng.random(COLS) + 0.5 for name in "ab"},
@@ -33,15 +55,20 @@ TENSORS = {
     "pair": np.stack([rng.random(COLS) * 0.3, rng.random(COLS) * 0.3 + 0.6]),
     "centres": rng.random((5, COLS)),
     "groups": np.int32([[0], [1], [2], [1], [0]]),
+    "vectors": rng.normal(size=(80, 16)),
+    "lookups": np.array([[2.0], [27], [53]]),
+    "U": rng.normal(size=(COLS, 16 + COLS)),
+    "slots": np.transpose(SLOTS),
+    "heads": np.transpose(HEADS),
 }
-W, V, A, B, LEVELS, PAIR, CENTRES, GROUPS = TENSORS.values()
+W, V, A, B, LEVELS, PAIR, CENTRES, GROUPS, VECTORS, *_ = TENSORS.values()
 H = np.tanh(X @ W + A)
 NEAREST = np.nansum((HOLED[:, None] - CENTRES) ** 2, axis=2).argmin(axis=1)
 Z = H @ V + B
 
 
 class Case(NamedTuple):
-    """An op on some of: "h", a trained layer; "y", the targets; "centre", those's nearest."""
+    """An op on some of: "h", a trained layer; "y", the targets; "centre" and "slots", from those."""
 
     op: object
     inputs: tuple
@@ -60,7 +87,48 @@ def cross_entropy(targets):
     return -np.nansum(targets * np.log(p) + (1 - targets) * np.log(1 - p), axis=1)
 
 
+def expanded():
+    amount, level, _, time = FIELDS.T[:, :, None]
+    days = np.arange(14)
+    cycle = [np.interp(time[:, 0], days, days == day, period=14) for day in days]
+    ramp = np.interp(time, [-2, 2], [-0.5, 0.5])
+    return np.nan_to_num(
+        np.column_stack([amount, np.isnan(amount), ramp, level == days[:4], *cycle])
+    )
+
+
+def embedded():
+    found = [VECTORS[27 + int(code)] if code >= 0 else np.zeros(16) for code in FIELDS[:, 2]]
+    return np.hstack([found, expanded()])
+
+
+def field_values():
+    code = 8 * H[:, 6:13].argmax(axis=1) + H[:, 13:].argmax(axis=1)
+    first, last = 0.5 + 2 * np.sinh(H[:, 1] / 3), 1 + 4 * np.sinh(H[:, 0] / 0.5)
+    return np.column_stack([first, H[:, 2:6].argmax(axis=1), code * (code < 53), last])
+
+
+def field_loss():
+    """A number's is the integral of its slope, from the output that would be right."""
+
+    def number(z, x, centre, width, gain):
+        right = gain * np.arcsinh((x - centre) / width)
+        return quad(lambda t: 2 * (centre + width * np.sinh(t / gain) - x), right, z)[0]
+
+    total, entropy = np.zeros(ROWS), lambda z, chosen: -scipy.special.log_softmax(z)[int(chosen)]
+    for row, (z, (first, level, code, last)) in enumerate(zip(H, FIELDS, strict=True)):
+        total[row] += 0 if np.isnan(first) else number(z[1], first, 0.5, 2, 3)
+        total[row] += 0 if np.isnan(last) else number(z[0], last, 1, 4, 0.5)
+        total[row] += entropy(z[2:6], level) if level >= 0 else 0
+        total[row] += entropy(z[6:13], code // 8) + entropy(z[13:], code % 8) if code >= 0 else 0
+    return total
+
+
 CASES = [
+    Case(ops.Expand("slots"), ("y",), expanded(), FIELDS),
+    Case(ops.Embed("vectors", "lookups"), ("y", "slots"), embedded(), FIELDS),
+    Case(ops.FieldValues("heads", COLS, 8, 4), ("h",), field_values(), FIELDS),
+    Case(ops.FieldLoss("heads", COLS, 8, 0.25), ("h", "y", "y"), field_loss() / 4, FIELDS),
     Case(ops.Input("targets"), (), Y),
     Case(ops.Dense("V", "b"), ("h",), Z),
     Case(ops.Dense("V", "b", activation="relu"), ("h",), np.maximum(Z, 0)),
@@ -98,7 +166,9 @@ CASES = [
 RANDOM = ops.Dropout, ops.Noise
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: repr(case.op))
 each_gradient = pytest.mark.parametrize(
-    "case", [case for case in CASES if case.op.differentiable_inputs], ids=lambda c: repr(c.op)
+    "case",
+    [case for case in CASES if case.op.differentiable_inputs or case.op.parameters],
+    ids=lambda case: repr(case.op),
 )
 
 
@@ -110,12 +180,17 @@ def network_of(case, trained=False):
     build.add("h", ops.Dense("W", "a", activation="tanh"), "x")
     if "centre" in case.inputs:
         build.add("centre", ops.Nearest("centres"), "y")
+    if "slots" in case.inputs:
+        build.add("slots", ops.Expand("slots"), "y")
     build.add("result", case.op, *case.inputs)
     if trained:
         if not case.op.is_loss:
-            build.add("loss", ops.SquaredError(), "result", "x")
+            target = (
+                "x" if case.expected.shape == X.shape else build.add("wide", ops.Dense("U"), "x")
+            )
+            build.add("loss", ops.SquaredError(), "result", target)
         build.add("second loss", ops.SquaredError(), "h", "x")
-    return Network(build.graph(), [tensor.copy() for tensor in TENSORS.values()])
+    return Network(build.graph(frozen="U"), [tensor.copy() for tensor in TENSORS.values()])
 
 
 def examples_of(case):

@@ -42,6 +42,7 @@ struct Vec {
   friend Vec min(Vec a, Vec b) { return packet::pmin(a.raw, b.raw); }
   friend Vec abs(Vec a) { return packet::pabs(a.raw); }
   friend Vec sqrt(Vec a) { return packet::psqrt(a.raw); }
+  friend Vec rounded(Vec a) { return packet::print(a.raw); }
   friend T sum(Vec a) { return packet::predux(a.raw); }
   friend T largest(Vec a) { return packet::predux_max(a.raw); }
 
@@ -121,10 +122,10 @@ inline Vec<float> exp(Vec<float> a) {
   // Adding this rounds to a whole number, and leaves the exponent's bits at the mantissa's end.
   constexpr float kRounder = 0x1.8p23F + 127;
   const Vec<float> x = min(max(a, -88.0F), 89.0F);
-  const Vec<float> rounded = fma(x, std::numbers::log2e_v<float>, kRounder);
-  const Vec<float> r = fma(rounded - kRounder, -std::numbers::ln2_v<float>, x);
+  const Vec<float> whole = fma(x, std::numbers::log2e_v<float>, kRounder);
+  const Vec<float> r = fma(whole - kRounder, -std::numbers::ln2_v<float>, x);
   return horner(r, 0.0082902295F, 0.04189839F, 0.1666764F, 0.49999146F, 0.9999997F, 1.0F) *
-         std::bit_cast<Vec<float>>(std::bit_cast<Bits>(rounded) << 23U);
+         std::bit_cast<Vec<float>>(std::bit_cast<Bits>(whole) << 23U);
 }
 
 inline Vec<float> tanh(Vec<float> a) { return packet::ptanh(a.raw); }

@@ -48,7 +48,16 @@ class BlockGradient {
                         right.down().at(0, block_.cols.begin)};
   }
 
+  [[nodiscard]] const ParameterBlock& block() const { return block_; }
+
+  // The sum so far, with rows a panel's width apart, for an op to add to by itself.
+  SumOf<Word>* entries() {
+    flush();
+    return target_;
+  }
+
   void flush() {
+    if (count_ == 0 && write_ == Write::add) return;
     multiply_transposed<Word>({terms_.data(), count_}, words_for<Word>(rows_), block_.rows.size(),
                               block_.cols.size(), {target_}, write_);
     count_ = 0;
@@ -136,6 +145,10 @@ class Binder {
       wiring_.trained_by.emplace_back(place, output.index);
     }
     return place;
+  }
+
+  [[nodiscard]] const DenseView& shape_of(std::string_view name) const {
+    return tensors.given[place_of(name)];
   }
 
   // A copy of a tensor that is not trained; empty if the option is None. A vector is one row.

@@ -59,6 +59,9 @@ class _Writer:
         tensor = self._tensors[name]
         return self._constant(tensor if row is None else tensor[row], self.dtype)
 
+    def values(self, name: str) -> Array:
+        return np.asarray(self._tensors[name], np.float64)
+
     def table(self, name: str) -> str:
         self.tables.append(name)
         return self.floats(_TABLES[name])

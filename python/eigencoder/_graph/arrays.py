@@ -44,6 +44,9 @@ class Step:
     def xp(self) -> Any:
         return self.arrays.xp
 
+    def rows_of(self, name: str) -> list[Matrix]:
+        return [self.tensors[name][row] for row in range(len(self.tensors[name]))]
+
     def add_gradient(self, name: str, function: Callable[..., Matrix], *arguments: Any) -> None:
         """Adds ``function(*arguments)``, which must take ``out``, unless the tensor is frozen."""
         if name in self.begun:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Protocol, TypeAlias
 
-from .._types import Matrix
+from .._types import Array, Matrix
 from .arrays import Step
 
 # The shapes of the tensors by name. "inputs" and "targets" have the shape of one row.
@@ -23,6 +23,11 @@ class Writer(Protocol):
         """An input that is no name is a constant. A float takes the type that the op works in."""
 
     def tensor(self, name: str, row: int | None = None) -> str: ...
+
+    def values(self, name: str) -> Array:
+        """A tensor in float64, for an op that derives its constants from it."""
+
+    def cast(self, value: str, dtype: Any) -> str: ...
 
     def table(self, name: str) -> str: ...
 

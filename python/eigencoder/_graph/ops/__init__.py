@@ -6,6 +6,10 @@ from .class_entropy import ClassEntropy as ClassEntropy
 from .cross_entropy import CrossEntropy as CrossEntropy
 from .dense import Dense as Dense
 from .dropout import Dropout as Dropout
+from .embed import Embed as Embed
+from .expand import Expand as Expand
+from .field_loss import FieldLoss as FieldLoss
+from .field_values import FieldValues as FieldValues
 from .fill_gaps import FillGaps as FillGaps
 from .input import Input as Input
 from .nearest import Nearest as Nearest
