@@ -9,6 +9,7 @@ from support import NETWORKS
 MODELS = [
     *(cls((16, 8), random_state=0) for cls in NETWORKS),
     ec.Autoencoder((4,), missing="ignore", epochs=5),
+    ec.DeepRegressor((16, 8), loss="poisson", random_state=0),
     ec.PCA(),
     ec.PCA(1, whiten=True, standardize=True),
     ec.LinearAutoencoder(),
@@ -26,9 +27,12 @@ def expected_failures(model):
         reason = "n_components=None keeps one component per row of this wide data, repeats included"
     else:
         return {}
-    return {
+    failures = {
         f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")
     }
+    if getattr(model, "loss", None) == "poisson":
+        failures["check_regressor_multioutput"] = "it has negative targets, whatever the tags say"
+    return failures
 
 
 @pytest.mark.filterwarnings("ignore:.*calibration rows")

@@ -26,6 +26,7 @@ Y = rng.random((ROWS, COLS))
 HOLED = np.where(rng.random(X.shape) < 0.3, np.nan, Y)
 HOLED[3] = np.nan
 CLASSES = rng.integers(0, COLS, (ROWS, 1)).astype(float)
+COUNTS = np.floor(4 * Y)
 TENSORS = {
     **{name: rng.normal(size=(COLS, COLS)) * 0.3 for name in ("W", "V")},
     **{name: rng.random(COLS) + 0.5 for name in "ab"},
@@ -83,6 +84,13 @@ CASES = [
         ("h", "y"),
         -np.take_along_axis(scipy.special.log_softmax(H, axis=1), CLASSES.astype(int), 1),
         CLASSES,
+    ),
+    Case(ops.Rate(), ("y",), np.exp(Y)),
+    Case(
+        ops.PoissonDeviance(),
+        ("h", "y"),
+        2 * scipy.special.kl_div(COUNTS, np.exp(H)).sum(1),
+        COUNTS,
     ),
     Case(ops.Nearest("centres"), ("y",), NEAREST, HOLED),
     Case(ops.Recentre("centres"), ("y", "centre"), HOLED - CENTRES[NEAREST], HOLED),

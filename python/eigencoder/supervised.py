@@ -1,7 +1,7 @@
 """Deep networks for labels and numbers, pretrained layer by layer."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy import ndarray  # np.ndarray is slow to look up, beside the time of one row
@@ -9,27 +9,31 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 
 from ._backends import beside, namespace_of, to_host
-from ._data.classes import Classes
+from ._data.classes import Classes, Indicators
 from ._data.labels import distinct_labels
 from ._data.metrics import accuracy, r_squared
-from ._data.targets import Numbers
+from ._data.targets import Counts, Numbers
 from ._estimators.base import row_wise, transaction
 from ._estimators.supervised import SupervisedNetwork
 from ._graph.graph import Export, Output
 from ._models.export import RESULT
 from ._models.fitted import FittedNetwork
 from ._models.labelled import LabelledRows
-from ._models.parameters import ClassifierParameters
+from ._models.parameters import ClassifierParameters, RegressorParameters
 from ._types import Array, Matrix
 
 __all__ = ["DeepClassifier", "DeepRegressor"]
 
 _BLOCK_PROBABILITIES = 2**21  # that predict holds at a time
+_EVEN_ODDS = 0.5
+_KINDS = {"squared_error": Numbers, "poisson": Counts}
 
 
 @dataclass(eq=False, repr=False)
 class DeepClassifier(ClassifierMixin, ClassifierParameters, SupervisedNetwork):
     """A stack of denoising autoencoders, fine-tuned to predict labels of any type.
+
+    y is a vector of labels, or a multilabel matrix with a column of 0 and 1 for each label.
 
     Parameters
     ----------
@@ -43,15 +47,17 @@ class DeepClassifier(ClassifierMixin, ClassifierParameters, SupervisedNetwork):
         The value in y, such as -1, that marks an unlabelled row. NaN or ``pandas.NA`` marks
         every missing label: NaN, None, a null or a masked entry.
     class_weight : dict, "balanced" or None, default=None
+        Not for a multilabel y.
     self_training : bool, default=True
         Go on learning from unlabelled rows while fine-tuning, through the model's own
-        predictions.
+        predictions. A multilabel y skips it.
     others
         See the network parameters and the common parameters.
 
     Attributes
     ----------
     classes_ : array of shape (n_classes,)
+        For a multilabel y, the numbers of its columns.
     coefs_, intercepts_, loss_curve_, validation_curve_, pretrain_curves_, n_iter_, recipe_
         As in :class:`Autoencoder`.
 
@@ -64,7 +70,10 @@ class DeepClassifier(ClassifierMixin, ClassifierParameters, SupervisedNetwork):
     array([0, 0])
     """
 
-    _loss: ClassVar[str] = "class_entropy"
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
 
     @transaction(fresh=False)
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -73,17 +82,20 @@ class DeepClassifier(ClassifierMixin, ClassifierParameters, SupervisedNetwork):
             raise ValueError("classes must be passed on the first call to partial_fit.")
         if classes is not None:
             classes = distinct_labels(classes)
-            if self.__sklearn_is_fitted__() and not np.array_equal(classes, self.classes_):
-                raise ValueError(f"classes={classes} is not the same as before: {self.classes_}.")
+            if self.__sklearn_is_fitted__():
+                self._classes().require(classes)
         return self._partial_fit(X, y, sample_weight, classes)
 
+    def _classes(self) -> Classes:
+        assert isinstance(self._fitted_.targets, Classes)
+        return self._fitted_.targets._replace(labels=np.asarray(self.classes_))
+
     def _first_targets(self, rows: LabelledRows, classes: Any) -> Classes:
-        return Classes.of(rows.labels, rows.label_weights, self.class_weight, classes)
+        kind = Classes if rows.labels.ndim == 1 else Indicators
+        return kind.of(rows.labels, rows.label_weights, self.class_weight, classes)
 
     def __eigencoder_state__(self) -> FittedNetwork:
-        fitted = super().__eigencoder_state__()
-        assert isinstance(fitted.targets, Classes)
-        return fitted._replace(targets=Classes(np.asarray(self.classes_), fitted.targets.weights))
+        return super().__eigencoder_state__()._replace(targets=self._classes())
 
     def __eigencoder_adopt__(self, fitted: FittedNetwork) -> None:
         super().__eigencoder_adopt__(fitted)
@@ -92,21 +104,28 @@ class DeepClassifier(ClassifierMixin, ClassifierParameters, SupervisedNetwork):
 
     def __eigencoder_graph__(self) -> Export:
         labels = Output("predict", RESULT, labels=self.classes_)
+        if type(self._fitted_.targets) is Indicators:
+            labels = Output("predict", RESULT, threshold=_EVEN_ODDS)
         return self._export(labels, Output("predict_proba", RESULT))
 
     @row_wise
     def predict_proba(self, X: Any) -> Matrix:
-        """Each row's probabilities, in the order of ``classes_``."""
+        """Each row's probabilities, in the order of ``classes_``. Multilabel ones stand alone."""
         probabilities = self._outputs(self._input(X))
-        if probabilities.dtype != self.coefs_[0].dtype:
+        if probabilities.dtype != self.coefs_[0].dtype and type(self._fitted_.targets) is Classes:
             # einsum adds up short rows several times faster than sum does.
             probabilities /= namespace_of(probabilities).einsum("ij->i", probabilities)[:, None]
         return probabilities
 
     @row_wise
     def predict(self, X: Any) -> Matrix:
-        """Each row's most probable label. Text labels are always on the host."""
+        """Each row's most probable label, or 0 and 1 for each of a multilabel y's.
+
+        Text labels are always on the host.
+        """
         X = self._input(X)
+        if type(self._fitted_.targets) is Indicators:
+            return (self._outputs(X) > _EVEN_ODDS).astype(np.int64)
         rows, step = X.shape[0], _BLOCK_PROBABILITIES // len(self.classes_) + 1
         if rows <= step:
             best = self._outputs(X).argmax(1)
@@ -120,16 +139,22 @@ class DeepClassifier(ClassifierMixin, ClassifierParameters, SupervisedNetwork):
         return self.classes_[to_host(best)]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows predicted right."""
+        """The share of rows predicted right; for a multilabel y, in all their labels."""
         return self._metric(accuracy, self.predict(X), y, sample_weight)
 
 
 @dataclass(eq=False, repr=False)
-class DeepRegressor(RegressorMixin, SupervisedNetwork):
+class DeepRegressor(RegressorMixin, RegressorParameters, SupervisedNetwork):
     """A stack of denoising autoencoders, fine-tuned to predict one or several numbers.
 
     It takes the parameters of :class:`DeepClassifier`, except ``class_weight`` and
     ``self_training``. Targets are standardised for training unless ``scale=None``.
+
+    Parameters
+    ----------
+    loss : {"squared_error", "poisson"}, default="squared_error"
+        "poisson" is for counts and rates, which cannot be negative. The network learns the
+        logarithm of their mean, so predictions are positive.
 
     Examples
     --------
@@ -140,11 +165,10 @@ class DeepRegressor(RegressorMixin, SupervisedNetwork):
     (2, 3)
     """
 
-    _loss: ClassVar[str] = "squared_error"
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
+        tags.target_tags.positive_only = self.loss == "poisson"
         return tags
 
     @transaction(fresh=False)
@@ -158,11 +182,13 @@ class DeepRegressor(RegressorMixin, SupervisedNetwork):
 
     def _first_targets(self, rows: LabelledRows, classes: Any) -> Numbers:
         flat = rows.labels.ndim == 1
-        targets = Numbers(1 if flat else rows.labels.shape[1], flat)
+        targets = _KINDS[self.loss](1 if flat else rows.labels.shape[1], flat)
         return targets if self.scale is None else rows.surveyed(targets)
 
     def _later_targets(self, rows: LabelledRows, earlier: FittedNetwork) -> Numbers:
         targets = self._numbers()
+        if type(targets) is not _KINDS[self.loss]:
+            raise ValueError(f"loss={self.loss!r} is not the loss of the earlier rows. Call fit.")
         follows = self.scale and targets.survey and earlier.survey
         return rows.surveyed(targets, self._outputs) if follows else targets
 

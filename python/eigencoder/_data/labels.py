@@ -4,6 +4,7 @@ import sys
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from sklearn.utils import column_or_1d
 
 from .._types import Array
@@ -50,7 +51,7 @@ def as_labels(y: Any) -> Array:
     if type(y) is np.ndarray and is_plain_column(y):
         return y
     y = in_memory(y)
-    values = _as_array(y)
+    values = y.toarray() if scipy.sparse.issparse(y) else _as_array(y)
     missing = _missing(values)
     if np.ma.isMaskedArray(y):
         missing |= np.ma.getmaskarray(y)
@@ -66,8 +67,8 @@ def is_plain_column(y: Array) -> bool:
     return y.ndim == 1 and y.dtype.kind in "biuU"
 
 
-def as_targets(y: Any, rows: int, owner: str, column: bool) -> Array:
-    """``as_labels``, for this many rows, and as a vector if it must be one ``column``."""
+def as_targets(y: Any, rows: int, owner: str, classes: bool) -> Array:
+    """``as_labels``, for this many rows, and one column of ``classes`` as a vector."""
     if y is None:
         raise ValueError(f"{owner} requires y to be passed, but the target y is None.")
     y = as_labels(y)
@@ -75,8 +76,10 @@ def as_targets(y: Any, rows: int, owner: str, column: bool) -> Array:
         raise ValueError(
             f"X and y have inconsistent numbers of samples: {rows} rows and shape {y.shape}."
         )
+    if not classes or is_plain_column(y) or (y.ndim == 2 and y.shape[1] > 1):
+        return y
     # scikit-learn words the errors, but takes longer than a small batch's step.
-    return column_or_1d(y, warn=True) if column and not is_plain_column(y) else y
+    return column_or_1d(y, warn=True)
 
 
 def _narrowed(labels: Array) -> Array:

@@ -10,6 +10,7 @@ from sklearn.utils import check_array
 from .._backends.spec import UNSCALED, Affine, Backend
 from .._types import Array
 from .columns import ColumnStats
+from .heads import COUNTS, NUMBERS, Head
 from .inputs import all_finite
 from .limits import Witness
 from .survey import Readings, Survey, sample_size
@@ -20,6 +21,8 @@ _MOST_FAR_ROWS = 64
 # A network bends far to reach a wild target, while little is lost if a real one is left out.
 _TOLERANCE = 0.6
 _PAST_THE_EDGE = 1.3  # more than an ordinary new record, and less than a clamped target
+_SCALED_MEANS = 1e-3, 100.0
+_CAUTION = 1.25  # rare counts are easy to overfit, so their loss counts for less beside a penalty
 
 
 class Numbers(NamedTuple):
@@ -27,6 +30,10 @@ class Numbers(NamedTuple):
     flat: bool  # y is a vector
     scaling: Affine = UNSCALED
     survey: Survey | None = None
+
+    @property
+    def head(self) -> Head:
+        return NUMBERS
 
     def encode(self, y: Array) -> Array:
         # scikit-learn converts and words the errors, but takes longer than a small batch's step.
@@ -38,6 +45,30 @@ class Numbers(NamedTuple):
         if targets.shape[1] != self.outputs:
             raise ValueError(f"y has {targets.shape[1]} targets; expected {self.outputs}.")
         return targets
+
+
+class Counts(Numbers):
+    """Counts or rates. None is wild: a rare large one is a part of the mean."""
+
+    @property
+    def head(self) -> Head:
+        return COUNTS
+
+    def encode(self, y: Array) -> Array:
+        targets = super().encode(y)
+        if (lowest := targets.min()) < 0:
+            raise ValueError(f"loss='poisson' takes no negative targets, but y has {lowest:g}.")
+        return targets
+
+    def including(self, stats: ColumnStats) -> "Counts":
+        """Scaled so that the variance is near the mean, which standardises the deviance."""
+        stats = self.survey.stats.merge(stats) if self.survey else stats
+        mean, zeros = np.where(stats.mean > 0, stats.mean, 1), np.zeros(self.outputs)
+        level = np.where(stats.varies, stats.std / mean, 1) ** -2.0
+        scaling = Affine(zeros, np.minimum(level, level**_CAUTION).clip(*_SCALED_MEANS) / mean)
+        return self._replace(
+            scaling=scaling, survey=Survey(stats, stats.bounds, False, zeros, zeros)
+        )
 
 
 class Labelled(NamedTuple):

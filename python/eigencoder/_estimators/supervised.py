@@ -1,6 +1,6 @@
 """What the classifier and the regressor share."""
 
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.frozen import FrozenEstimator
@@ -12,15 +12,13 @@ from .._models import supervised
 from .._models.fitted import FittedNetwork
 from .._models.intake import Intake
 from .._models.labelled import LabelledRows, Targets
-from .._models.parameters import SupervisedParameters
+from .._models.parameters import ClassifierParameters, SupervisedParameters
 from .._types import Array, Matrix
 from .base import column_names, transaction
 from .network import NetworkEstimator
 
 
 class SupervisedNetwork(SupervisedParameters, NetworkEstimator):
-    _loss: ClassVar[str]
-
     def _first_targets(self, rows: LabelledRows, classes: Any) -> Targets:
         raise NotImplementedError
 
@@ -29,7 +27,7 @@ class SupervisedNetwork(SupervisedParameters, NetworkEstimator):
         return earlier.targets
 
     def _as_targets(self, y: Any, rows: int) -> Array:
-        return as_targets(y, rows, type(self).__name__, column=self._loss == "class_entropy")
+        return as_targets(y, rows, type(self).__name__, isinstance(self, ClassifierParameters))
 
     def _rows(self, intake: Intake, X: Matrix, y: Any, sample_weight: Any) -> LabelledRows:
         weights = as_weights(sample_weight, X.shape[0])
@@ -106,7 +104,7 @@ class SupervisedNetwork(SupervisedParameters, NetworkEstimator):
         X, targets = self._input(X), self.__eigencoder_state__().targets
         assert targets is not None
         _, labels = labelled_rows(self._as_targets(y, X.shape[0]), None)
-        return self._loss_and_gradients(X, targets.encode(labels), self._loss)
+        return self._loss_and_gradients(X, targets.encode(labels), targets.head.loss)
 
     def _metric(self, metric: Any, predictions: Matrix, y: Any, sample_weight: Any) -> float:
         """Over the labelled rows."""

@@ -97,6 +97,9 @@ def _add_output(writer: _Writer, output: Output, value: str, width: int, dtype: 
         labels = labels if labels.dtype.kind in "biuf" else labels.astype(str).astype(object)
         value = writer.op("Gather", labels, writer.op("ArgMax", value, axis=1, keepdims=0))
         dtype = labels.dtype
+    elif output.threshold is not None:
+        above = writer.op("Greater", writer.floats(value), output.threshold)
+        value, dtype, shape = writer.cast(above, np.int64), np.int64, ["N", width]
     elif output.flat:
         value = writer.op("Reshape", writer.cast(value, dtype), [-1])
     else:

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from .._backends.spec import Affine, OptimizerState
-from .._data.classes import Classes
+from .._data.classes import Classes, Indicators
 from .._data.columns import ColumnStats
+from .._data.heads import COUNTS, INDICATORS
 from .._data.scaling import Space
 from .._data.survey import Survey
-from .._data.targets import Numbers
+from .._data.targets import Counts, Numbers
 from .._linear.fitted import Decomposition, FittedSubspace
 from .._linear.problem import Columns
 from .._linear.summary import Summary
@@ -107,7 +108,13 @@ _NUMBERS = Record(
 )
 
 
+# These have the keys of the record that they extend. The graph's last activation tells them apart.
+_VARIANTS = {(Classes, INDICATORS.activation): Indicators, (Numbers, COUNTS.activation): Counts}
+
+
 def _checked_network(targets: Any = None, **fields: Any) -> FittedNetwork:
+    if variant := _VARIANTS.get((type(targets), fields["stack"].layers[-1].activation)):
+        targets = variant(*targets)
     fitted = FittedNetwork(targets=targets, **fields)
     stack, widths = fitted.stack, fitted.stack.widths()
     outputs = fitted.targets.outputs if fitted.targets else widths[0]

@@ -112,6 +112,7 @@ class Output(NamedTuple):
     node: str
     flat: bool = False  # a vector in the place of one column
     labels: Array | None = None  # the label of each row's largest column, in the place of the row
+    threshold: float | None = None  # 1 for each value above it and 0 for the others, in their place
 
 
 class Export(NamedTuple):

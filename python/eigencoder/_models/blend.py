@@ -11,25 +11,30 @@ import numpy as np
 from scipy.special import log_softmax, softmax
 
 from .._backends.spec import Affine, Operand, Settings
+from .._data.heads import COUNTS, NUMBERS, Head
+from .._data.scaling import Space
+from .._graph.ops.poisson_deviance import deviances
+from .._graph.ops.rate import rate
 from .._linear import routes
 from .._linear.problem import Request
 from .._training.dataset import Dataset, Source, scaled_values
 from .._training.loop import Schedule
 from .._types import Array
 from .dense import Layer, Objective, Stack
-from .initial import HEADROOM, carrier
+from .initial import HEADROOM, carrier, output_bias
 from .recipe import units_for_linear
 
 _SHARES = np.linspace(0, 1, 21)
 _RIDGES = np.logspace(-7, 2, 28)  # times the columns' mean sum of squares
 _SAMPLE_ENTRIES = 2**22
-_LOGISTIC_STEPS, _LOGISTIC_BATCH, _LOGISTIC_RATE = 600, 256, 0.1
+_STEPS, _BATCH, _RATE, _RATE_FOR_COUNTS = 600, 256, 0.1, 0.02
 
 
 class Linear(NamedTuple):
     weights: Array
     bias: Array
     reach: float  # the largest size of an output in the sample, less its bias
+    head: Head
 
 
 def _ridge(sample: Dataset) -> tuple[Array, Array]:
@@ -56,47 +61,53 @@ def _ridge(sample: Dataset) -> tuple[Array, Array]:
     return coefficients, centre - np.einsum("d,dt->t", columns.mean, coefficients)
 
 
-def _logistic(sample: Dataset, classes: int, settings: Settings) -> tuple[Array, Array]:
-    """With a standard normal prior on each class's weights, or on the one vector of two classes."""
-    layer = Layer(0, 0, activation="softmax")
-    cols = sample.examples.inputs.cols
-    stack = Stack([np.zeros((cols, classes))], [np.zeros(classes)], (layer,))
-    batch = min(sample.rows, _LOGISTIC_BATCH)
+def _generalised(
+    sample: Dataset, outputs: int, head: Head, settings: Settings
+) -> tuple[Array, Array]:
+    """With a standard normal prior on each output's weights, or on two classes' one vector."""
+    inputs, targets, _ = sample.examples
+    assert targets is not None
+    start = np.zeros(outputs)
+    if not head.exclusive:
+        start = output_bias(head.activation, scaled_values(targets).mean(axis=0))
+    layer = Layer(0, 0, activation=head.activation)
+    stack = Stack([np.zeros((inputs.cols, outputs))], [start], (layer,))
+    # Two classes' weights are each half of that vector, and a deviance is twice a log-likelihood.
+    doubled = head == COUNTS or (head.exclusive and outputs <= 2)
+    batch = min(sample.rows, _BATCH)
     session = sample.session(
-        stack.learning(Objective("class_entropy", has_targets=True)),
-        Settings(
-            settings.single,
-            batch,
-            weight_decay=1 / sample.rows / (1 + (classes > 2)),
-        ),
+        stack.learning(Objective(head.loss, has_targets=True)),
+        Settings(settings.single, batch, weight_decay=1 / sample.rows / (2 - doubled)),
     )
-    rng, count = np.random.default_rng(settings.seed), _LOGISTIC_STEPS * batch
+    rng, count = np.random.default_rng(settings.seed), _STEPS * batch
     order = np.concatenate([rng.permutation(sample.rows) for _ in range(count // sample.rows + 1)])
-    rates = Schedule(1, _LOGISTIC_RATE, cosine=True).rates(_LOGISTIC_STEPS)
+    rates = Schedule(1, _RATE_FOR_COUNTS if head == COUNTS else _RATE, cosine=True).rates(_STEPS)
     session.run_rows(order[:count], rates, lambda _: None)
     weights, bias = session.network().trained()
     return weights.astype(np.float64), bias
 
 
-def fit_linear(data: Source, stack: Stack, settings: Settings) -> Linear:
+def _sample(data: Source, stack: Stack, seed: int) -> Dataset:
+    return data.sample(max(256, min(20_000, _SAMPLE_ENTRIES // len(stack.coefs[0]))), seed)
+
+
+def fit_linear(data: Source, stack: Stack, head: Head, settings: Settings) -> Linear:
     """For the same inputs, targets and loss as the network."""
-    size = max(256, min(20_000, _SAMPLE_ENTRIES // len(stack.coefs[0])))
-    sample = data.sample(size, settings.seed)
-    if not stack.classifies:
+    sample = _sample(data, stack, settings.seed)
+    if head == NUMBERS:
         weights, bias = _ridge(sample)
     else:
-        weights, bias = _logistic(sample, len(stack.intercepts[-1]), settings)
+        weights, bias = _generalised(sample, len(stack.intercepts[-1]), head, settings)
     outputs = np.einsum("nd,dk->nk", scaled_values(sample.examples.inputs), weights)
-    return Linear(weights, bias, float(np.abs(outputs).max()))
+    return Linear(weights, bias, float(np.abs(outputs).max()), head)
 
 
 def blend(stack: Stack, linear: Linear, shares: tuple[float, float]) -> Stack:
     """Widens each hidden layer, for an output that adds up the two models' in these shares."""
     reading, writing = linear.weights, np.eye(len(linear.bias))
-    classifies = stack.classifies
-    if classifies:
+    if linear.head.exclusive:
         reading, writing = reading[:, 1:] - reading[:, :1], writing[1:]
-    extra = units_for_linear(len(linear.bias), classifies)
+    extra = units_for_linear(len(linear.bias), linear.head)
     reach = np.full(len(writing), HEADROOM * linear.reach)
     level = np.zeros(len(reading))
     coefs, intercepts = [], []
@@ -145,6 +156,42 @@ def tempered(stack: Stack, reference: Stack, sample: Dataset, single: bool) -> S
     )
 
 
+def balanced(stack: Stack, head: Head, data: Source, settings: Settings) -> Stack:
+    """A model of counts whose mean is the data's. Dropout and mixing logarithms both lower it."""
+    if head != COUNTS:
+        return stack
+    sample = _sample(data, stack, settings.seed)
+    _, targets, weights = sample.examples
+    assert targets is not None
+    rates, Y = rate(np, _last_sums(stack, sample, settings.single)), scaled_values(targets)
+    # The sample's own targets are the better guide where the model accounts for most of them.
+    wanted = np.where(
+        (Y - rates).var(axis=0) < rates.var(axis=0),
+        np.average(Y, axis=0, weights=weights),
+        Space.of(data.stats(targets=True), targets.scaling).mean,
+    )
+    ratio = np.where(wanted > 0, wanted / np.average(rates, axis=0, weights=weights), 1)
+    *others, bias = stack.intercepts
+    return stack._replace(intercepts=[*others, bias + np.log(ratio).astype(bias.dtype)])
+
+
+def _surprise(head: Head, sums: Array, Y: Array, weights: Array | None) -> Array:
+    """Minus the mean log-likelihood of a row, for each of several models' last ``sums``."""
+
+    def mean(terms: Array) -> Array:
+        return np.average(terms.sum(axis=2), axis=1, weights=weights)
+
+    if head == NUMBERS:
+        return np.log(mean(np.square(sums - Y)) + 1e-300) / 2
+    if head == COUNTS:
+        rates = rate(np, sums)
+        dispersion = mean(np.square(Y - rates) / rates).min() / Y.shape[1]
+        return mean(deviances(np, sums, Y)[0]) / (2 * dispersion + 1e-12)
+    if head.exclusive:
+        return -mean(np.take_along_axis(log_softmax(sums, axis=2), Y[None].astype(np.intp), 2))
+    return mean(np.logaddexp(0, sums) - sums * Y)
+
+
 def weigh(stack: Stack, linear: Linear, judges: Dataset, single: bool) -> tuple[float, float]:
     """The mean weights of the network and the linear model, given the rows of ``judges``.
 
@@ -160,15 +207,9 @@ def weigh(stack: Stack, linear: Linear, judges: Dataset, single: bool) -> tuple[
             np.einsum("nd,dk->nk", X, linear.weights) + linear.bias,
         ]
     )
-    if not stack.classifies:
-        pairs = np.column_stack([_SHARES, 1 - _SHARES])
-        errors = np.square(np.einsum("pm,mnk->pnk", pairs, both) - Y).sum(axis=2)
-        losses = np.log(np.average(errors, axis=1, weights=weights) + 1e-300) / 2
-    else:
+    pairs = np.column_stack([_SHARES, 1 - _SHARES])
+    if linear.head.classifies:
         pairs = np.array(list(product(_SHARES[::2], repeat=2)))
-        logs = log_softmax(np.einsum("pm,mnk->pnk", pairs, both), axis=2)
-        losses = -np.average(
-            logs[:, np.arange(len(X)), Y[:, 0].astype(np.intp)], axis=1, weights=weights
-        )
+    losses = _surprise(linear.head, np.einsum("pm,mnk->pnk", pairs, both), Y, weights)
     first, second = np.average(pairs, axis=0, weights=softmax(-len(X) * losses))
     return float(first), float(second)

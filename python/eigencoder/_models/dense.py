@@ -14,19 +14,26 @@ from .._graph.ops import (
     FillGaps,
     Input,
     Noise,
+    PoissonDeviance,
+    Rate,
     Softmax,
     SquaredError,
 )
 from .._types import Array
 
 _CACHE_LINE, _WIDE_BYTES = 64, 2**15
+# The last layer's activations that are ops of their own, with the names of their nodes.
+_LINKS: dict[str, tuple[str, Op]] = {
+    "softmax": ("probabilities", Softmax()),
+    "rate": ("rates", Rate()),
+}
 
 
 class Layer(NamedTuple):
     weights: int  # a place in Stack.coefs
     bias: int  # a place in Stack.intercepts
     transposed: bool = False  # a tied layer reads another's weights transposed
-    activation: str = "identity"  # or "softmax"
+    activation: str = "identity"  # or one of _LINKS
 
 
 class Objective(NamedTuple):
@@ -53,7 +60,7 @@ def _builder(layers: tuple[Layer, ...], coefs: int, intercepts: int) -> Builder:
 
 
 def _dense(layer: Layer) -> Dense:
-    activation = "identity" if layer.activation == "softmax" else layer.activation
+    activation = "identity" if layer.activation in _LINKS else layer.activation
     return Dense(f"weights.{layer.weights}", f"bias.{layer.bias}", layer.transposed, activation)
 
 
@@ -69,8 +76,8 @@ def _output_graph(layers: tuple[Layer, ...], coefs: int, intercepts: int, gaps: 
     """For a stack with these numbers of coefs and intercepts, which a call passes in this order."""
     build = _builder(layers, coefs, intercepts)
     y = _add_layers(build, build.add("x", Input()), layers, gaps)
-    if layers[-1].activation == "softmax":
-        build.add("probabilities", Softmax(), y)
+    if layers[-1].activation in _LINKS:
+        build.add(*_LINKS[layers[-1].activation], y)
     return build.graph()
 
 
@@ -103,7 +110,7 @@ def _training_graph(
     for depth, layer in enumerate(layers[first:], first + 1):
         if rate := task.dropout[depth > first + 1]:
             x = build.add(f"thinned.{depth}", Dropout(rate, stream=depth), x)
-        # An entropy is computed from the logits, where nothing overflows.
+        # A likelihood is computed from the logits, where nothing overflows.
         logits = depth == len(layers) and task.loss != "squared_error"
         own = layer._replace(activation="identity") if logits else layer
         x = build.add(layer_name(depth), _dense(own), x)
@@ -111,6 +118,7 @@ def _training_graph(
         "squared_error": SquaredError(gaps=task.gaps),
         "cross_entropy": CrossEntropy(task.gaps),
         "class_entropy": ClassEntropy(),
+        "poisson_deviance": PoissonDeviance(),
     }
     target = build.add("target", Input("targets")) if task.has_targets else clean
     build.add("loss", losses[task.loss], x, target)
@@ -140,16 +148,12 @@ class Stack(NamedTuple):
             if isinstance(op, Dense):
                 weights, bias = graph.tensors.index(op.weights), graph.tensors.index(op.bias)
                 layers.append(Layer(weights, bias - count, op.transposed, op.activation))
-            elif isinstance(op, Softmax):
-                layers[-1] = layers[-1]._replace(activation="softmax")
+            elif op.name in _LINKS:
+                layers[-1] = layers[-1]._replace(activation=op.name)
         stack = cls(tensors[:count], tensors[count:], tuple(layers))
         if stack.network().graph.nodes != graph.nodes:
             raise ValueError("its graph is not a stack of dense layers")
         return stack
-
-    @property
-    def classifies(self) -> bool:
-        return self.layers[-1].activation == "softmax"
 
     def weights_of(self, layer: Layer) -> Array:
         """The layer's weights as (fan_in, fan_out)."""

@@ -51,6 +51,8 @@ def random_stack(
 
 def output_bias(activation: str, mean: Array) -> Array:
     """Starts an output at its target's mean."""
+    if activation == "rate":
+        return np.log(np.where(mean > 0, mean, 0.01))
     if activation != "sigmoid":
         return mean
     inside = np.minimum(np.maximum(mean, 0.01), 0.99)

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from .._data.classes import Classes
+from .._data.columns import ColumnStats
 from .._data.inputs import as_weights, take_rows
 from .._data.labels import labelled_rows
 from .._data.limits import Witness
 from .._data.scaling import choose_space
 from .._data.survey import Survey, sample_size
-from .._data.targets import Labelled, Numbers, is_tame, survey_targets
+from .._data.targets import Counts, Labelled, Numbers, is_tame, survey_targets
 from .._training.dataset import Source
 from .._types import Array, Matrix
 from .intake import Intake
@@ -37,6 +38,8 @@ class LabelledRows:
         known, numbers, X = targets.encode(self.labels), np.arange(self._count)[self._rows], self.X
         rows = Labelled(known, self.label_weights, lambda i: take_rows(X, numbers[i]), X.shape[1])
         backend = self._intake.backend(known)
+        if isinstance(targets, Counts):
+            return targets.including(ColumnStats.of(backend, known, self.label_weights))
         survey = survey_targets(backend, rows, self._intake.seed, targets.survey, predict)
         return targets._replace(scaling=choose_space(survey, "feature").scaling, survey=survey)
 

@@ -93,3 +93,10 @@ class ClassifierParameters(SupervisedParameters):
 
     class_weight: Any = parameter(None, one_of(None, "balanced") | _WEIGHT_PER_CLASS)
     self_training: bool = parameter(True, FLAG)
+
+
+@dataclass(eq=False, repr=False, init=False)
+class RegressorParameters(SupervisedParameters):
+    """Of the regressor alone."""
+
+    loss: str = parameter("squared_error", one_of("squared_error", "poisson"))

@@ -38,6 +38,8 @@ def _rescaled(stack: Stack, before: Scalings, after: Scalings, loose: Array | No
         weights = coefs[last.weights]
         coefs[last.weights] = np.divide(weights, ratio, out=np.empty(weights.shape, dtype))
         intercepts[-1] = (intercepts[-1] - offset) / ratio
+    elif last.activation == "rate" and before[1].factor is not None:
+        intercepts[-1] = intercepts[-1] + np.log(after[1].factor / before[1].factor)
     return stack.with_parameters([a.astype(dtype, copy=False) for a in coefs + intercepts])
 
 

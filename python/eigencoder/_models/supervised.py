@@ -3,15 +3,16 @@
 import numpy as np
 
 from .._backends import on_device
-from .._data.classes import Classes
+from .._data.heads import COUNTS, INDICATORS, Head
+from .._data.scaling import Space
 from .._data.survey import Survey
 from .._training.dataset import Source
 from .._training.judging import hold_out, judges_from
 from .._types import Array, Matrix
-from .blend import blend, fit_linear, tempered, weigh
+from .blend import balanced, blend, fit_linear, tempered, weigh
 from .dense import Layer, Stack
 from .fitted import FittedNetwork
-from .initial import random_stack
+from .initial import output_bias, random_stack
 from .intake import Intake
 from .labelled import LabelledRows, Targets
 from .learner import Learner, inherited_by_stream
@@ -19,25 +20,36 @@ from .parameters import ClassifierParameters, SupervisedParameters
 from .recipe import Facts, Inherited, for_supervised, units_for_linear
 from .self_training import SelfTraining
 
+_QUIET_START = 0.1  # times the last weights, whose sums go through an exponential
+
 
 def _beginner(
     given: SupervisedParameters, facts: Facts, targets: Targets, encoder: FittedNetwork | None
 ) -> Learner:
     """An encoder's layers and scaling replace the hidden layers and the survey."""
-    classifies, single, inherited = isinstance(targets, Classes), given.precision != "float64", None
+    head, single, inherited = targets.head, given.precision != "float64", None
     if encoder:
         hidden = encoder.stack.first(encoder.depth)
         facts, inherited = (
             facts._replace(survey=None),
             Inherited(hidden, "", single, encoder.space, {}),
         )
-    recipe = for_supervised(given, facts, targets.outputs, classifies, inherited)
-    spare = units_for_linear(targets.outputs, classifies) * recipe.rivalled
+    recipe = for_supervised(given, facts, targets.outputs, head, inherited)
+    spare = units_for_linear(targets.outputs, head) * recipe.rivalled
     widths = [recipe.widths[0], *(width - spare for width in recipe.widths[1:]), targets.outputs]
     stack = random_stack(widths, recipe.activations, False, recipe.space.mean, single, facts.seed)
     for i in range(encoder.depth if encoder else 0):
         stack.coefs[i][:], stack.intercepts[i][:] = hidden.coefs[i], hidden.intercepts[i]
     return Learner(given, recipe, stack)
+
+
+def _start_at_the_mean(stack: Stack, labelled: Source, targets: Targets) -> None:
+    """Rare labels and counts lie far from where a bias of zero starts."""
+    if targets.head in (INDICATORS, COUNTS):
+        mean = Space.of(labelled.stats(targets=True), targets.scaling).mean
+        stack.intercepts[-1][:] = output_bias(targets.head.activation, mean)
+    if targets.head == COUNTS:
+        stack.coefs[-1] *= _QUIET_START
 
 
 def _survey_to_keep(
@@ -72,6 +84,7 @@ def _self_train(
 
 def _learn_labels(
     learner: Learner,
+    head: Head,
     labelled: Source,
     everything: Source,
     guessed: Array,
@@ -80,14 +93,19 @@ def _learn_labels(
     recipe, settings = learner.recipe, learner.recipe.main.settings
     kept, held, mixture = labelled, validation, None
     if recipe.rivalled and validation is None:
-        kept, held = hold_out(labelled, settings.seed, learner.stack.classifies)
+        kept, held = hold_out(labelled, settings.seed, head.classifies)
     learner.train(kept, recipe.main, "train", validation)
     if recipe.rivalled and held:
-        linear = fit_linear(kept, learner.stack, settings)
-        shares = weigh(learner.stack, linear, judges_from(held, settings.seed), settings.single)
+        linear, judges = (
+            fit_linear(kept, learner.stack, head, settings),
+            judges_from(held, settings.seed),
+        )
+        shares = weigh(
+            balanced(learner.stack, head, kept, settings), linear, judges, settings.single
+        )
         if kept is not labelled:
             learner.finish(labelled, len(learner.history.training))
-            linear = fit_linear(labelled, learner.stack, settings)
+            linear = fit_linear(labelled, learner.stack, head, settings)
         mixture = linear, shares
 
     def mixed() -> Stack:
@@ -97,7 +115,7 @@ def _learn_labels(
     if recipe.self_training:
         _self_train(learner, labelled, everything, guessed, validation)
         stack = tempered(mixed(), stack, judges_from(everything, settings.seed), settings.single)
-    learner.stack = stack
+    learner.stack = balanced(stack, head, labelled, settings)
 
 
 def fit(
@@ -115,7 +133,7 @@ def fit(
         validation = validation_rows.source(targets)
         intake.require_like(survey, validation, "X_val")
     elif given.early_stopping:
-        stratify = isinstance(targets, Classes)
+        stratify = targets.head.classifies
         labelled, validation = labelled.split(given.validation_fraction, intake.seed, stratify)
     guessed = _rows_to_guess(given, labelled, everything)
     facts = Facts(
@@ -128,6 +146,7 @@ def fit(
         unlabelled=len(guessed),
     )
     learner = _beginner(given, facts, targets, encoder)
+    _start_at_the_mean(learner.stack, labelled, targets)
     scalings = learner.recipe.space.scaling, targets.scaling
     everything, validation = (
         everything.scaled(*scalings),
@@ -136,7 +155,9 @@ def fit(
     learner.start_from_pca(everything, decodes=False)
     for stage in learner.recipe.pretraining:
         learner.pretrain_layer(everything, stage, Layer(0, 0, transposed=True))
-    _learn_labels(learner, labelled.scaled(*scalings), everything, guessed, validation)
+    _learn_labels(
+        learner, targets.head, labelled.scaled(*scalings), everything, guessed, validation
+    )
     return learner.fitted(_survey_to_keep(given, survey, encoder), targets)
 
 
@@ -150,6 +171,7 @@ def first_batch(
     data, everything, survey = rows.to_learn_from(targets, None)
     facts = Facts(survey, data.rows, intake.seed, on_device(rows.X), True, all_rows=everything.rows)
     learner = _beginner(given, facts, targets, encoder)
+    _start_at_the_mean(learner.stack, data, targets)
     learner.start_from_pca(everything.scaled(learner.recipe.space.scaling), decodes=False)
     learner.one_pass(data, targets.scaling, None, None)
     return learner.fitted(_survey_to_keep(given, survey, encoder), targets)
@@ -166,8 +188,8 @@ def later_batch(
     batch = intake.readings(rows.inputs(data, targets))
     survey = intake.followed(earlier.survey, batch, rows.witness(data))
     facts = Facts(survey, data.rows, intake.seed, on_device(rows.X), stream=True)
-    classifies, inherited = isinstance(targets, Classes), inherited_by_stream(earlier)
-    recipe = for_supervised(given, facts, targets.outputs, classifies, inherited)
+    inherited = inherited_by_stream(earlier)
+    recipe = for_supervised(given, facts, targets.outputs, targets.head, inherited)
     learner = Learner(given, recipe, earlier.stack, earlier.history)
     learner.one_pass(data, targets.scaling, earlier, survey)
     return learner.fitted(survey or earlier.survey, targets)

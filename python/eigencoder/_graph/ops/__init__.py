@@ -10,6 +10,8 @@ from .fill_gaps import FillGaps as FillGaps
 from .input import Input as Input
 from .nearest import Nearest as Nearest
 from .noise import Noise as Noise
+from .poisson_deviance import PoissonDeviance as PoissonDeviance
+from .rate import Rate as Rate
 from .recentre import Recentre as Recentre
 from .scale import Scale as Scale
 from .softmax import Softmax as Softmax

@@ -1,5 +1,6 @@
 """The rules of the classifier and the regressor."""
 
+from ..._data.heads import Head
 from ..._data.scaling import choose_space
 from ..._training.judging import can_spare_judges
 from ..dense import Objective
@@ -28,20 +29,20 @@ def _label_dropout(rules: Rules, rows: int, pixels: bool, classifies: bool) -> t
     return float(rules.choose("input_dropout", first)), float(rules.choose("dropout", rest))
 
 
-def units_for_linear(outputs: int, classifies: bool) -> int:
+def units_for_linear(outputs: int, head: Head) -> int:
     """In each layer of a blend. One class's logit can be taken as zero."""
-    return 2 * (outputs - classifies)
+    return 2 * (outputs - head.exclusive)
 
 
 def for_supervised(
     given: SupervisedParameters,
     facts: Facts,
     outputs: int,
-    classifies: bool,
+    head: Head,
     inherited: Inherited | None = None,
 ) -> Recipe:
     rules = Rules(given, facts, inherited)
-    choose, rows = rules.choose, facts.rows
+    choose, rows, classifies = rules.choose, facts.rows, head.classifies
     if facts.survey:
         space = choose_space(facts.survey, choose.scale(facts.survey))
     else:
@@ -55,23 +56,23 @@ def for_supervised(
     # No blend if the user has chosen how to train, or a linear model has no room or no chance.
     shaped = given.weight_elimination or given.input_noise or inherited or facts.stream
     free = given.scale and all(map(choose.free, ("epochs", "weight_decay", "input_dropout")))
-    room = 0 < 4 * units_for_linear(outputs, classifies) <= min(rules.widths[1:])
+    room = 0 < 4 * units_for_linear(outputs, head) <= min(rules.widths[1:])
     rivalled = bool(free and room and not shaped and not (pixels and classifies))
     rivalled &= can_spare_judges(rows)
 
-    loss = "class_entropy" if classifies else "squared_error"
+    noise = "gaussian" if given.input_noise else None
     level = NoiseLevel(given.input_noise, "scaled")
 
     def on(rows: int, decay: float, dropout: tuple[float, float], counted: int = 0) -> Stage:
         epochs = rules.epochs("epochs", epochs_for(counted or rows, 10_000, 100), 1)
-        objective = Objective(loss, True, False, "gaussian" if given.input_noise else None, dropout)
+        objective = Objective(head.loss, True, False, noise, dropout)
         return rules.stage(rows, epochs, outputs, objective, level, decay)
 
     kept = rules.kept_rows(rivalled)
     main = on(kept, decay, _label_dropout(rules, kept, pixels, classifies))
     dropout = _label_dropout(rules, rows, pixels, classifies)
     self_training = None
-    if facts.unlabelled > rows and main.schedule.epochs:
+    if head.exclusive and facts.unlabelled > rows and main.schedule.epochs:
         both = rows + facts.unlabelled
         # Guessed labels are mostly right for pictures, and worth less in a table.
         lighter = _label_decay(both if pixels else (both * rows) ** 0.5, given, pixels)
@@ -83,7 +84,7 @@ def for_supervised(
     epochs = 0 if inherited else rules.pretraining_epochs(facts.all_rows)
     stages = rules.pretraining(facts.all_rows, epochs, Objective(), space, decay)
     return rules.recipe(
-        activations=[*rules.activations, "softmax" if classifies else "identity"],
+        activations=[*rules.activations, head.activation],
         space=space,
         from_pca=choose("init", "random") == "pca" and not inherited,
         pretraining=stages,
