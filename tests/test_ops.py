@@ -48,6 +48,7 @@ HEADS = [
     Heads(2, size=7, unit=8, levels=53),
     Heads(2, size=8, levels=53),
 ]
+COUNTS = np.floor(4 * Y)
 TENSORS = {
     **{name: rng.normal(size=(COLS, COLS)) * 0.3 for name in ("W", "V")},
     **{name: rng.random(COLS) + 0.5 for name in "ab"},
@@ -151,6 +152,13 @@ CASES = [
         ("h", "y"),
         -np.take_along_axis(scipy.special.log_softmax(H, axis=1), CLASSES.astype(int), 1),
         CLASSES,
+    ),
+    Case(ops.Rate(), ("y",), np.exp(Y)),
+    Case(
+        ops.PoissonDeviance(),
+        ("h", "y"),
+        2 * scipy.special.kl_div(COUNTS, np.exp(H)).sum(1),
+        COUNTS,
     ),
     Case(ops.Nearest("centres"), ("y",), NEAREST, HOLED),
     Case(ops.Recentre("centres"), ("y", "centre"), HOLED - CENTRES[NEAREST], HOLED),
