@@ -17,8 +17,8 @@ def grid_widths(cols: int) -> list[int]:
     return sides + [cols // side for side in sides]
 
 
-def lies_on_a_grid(sample: Array) -> bool:
-    """Whether, folded at some width, an entry resembles its neighbours both across and down.
+def grid_evidence(sample: Array) -> Array:
+    """Positive for each of the ``grid_widths`` where an entry resembles those across and down.
 
     They are compared with an entry half a line away, which is as alike in a survey whose answers
     all go together, and more alike in a spectrum.
@@ -31,12 +31,16 @@ def lies_on_a_grid(sample: Array) -> bool:
     values[missing] = 0
     power = np.square(np.abs(np.fft.rfft(values))).sum(axis=0)
     if not power.any():
-        return False
+        return np.zeros(len(widths))
     by_lag = np.fft.irfft(power, cols)
     by_lag /= by_lag[0]
     near, far = np.minimum(by_lag[1], by_lag[widths]), np.maximum(by_lag[widths // 2], 0)
     chance = 2 / np.sqrt(rows * cols)
-    return bool((near - far > _NEIGHBOURLINESS * (1 - far) + chance).any())
+    return np.asarray(near - far - (_NEIGHBOURLINESS * (1 - far) + chance))
+
+
+def lies_on_a_grid(sample: Array) -> bool:
+    return bool((grid_evidence(sample) > 0).any())
 
 
 def shares_one_range(stats: ColumnStats) -> bool:

@@ -1,0 +1,82 @@
+"""Charts of a fit: its losses, its variances and a detector's errors."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+from sklearn.utils.validation import check_is_fitted
+
+from ..anomaly import AnomalyDetector
+from ..pca import PCA
+from ._common import axes, column_titles, host_array, some_rows
+from ._text import name_bars
+
+_MOST_NAMED_LAYERS = 4
+
+
+def training_curves(model: Any, *, ax: Axes | None = None) -> Axes:
+    """The loss per epoch: each pretraining stage, then the whole network."""
+    check_is_fitted(model)
+    ax, done = axes(ax), 0
+    stages = [(f"pretraining layer {i}", c) for i, c in enumerate(model.pretrain_curves_, 1)]
+    if len(stages) > _MOST_NAMED_LAYERS:
+        stages = [("pretraining", np.concatenate(model.pretrain_curves_))]
+    for label, curve in [*stages, ("training", model.loss_curve_)]:
+        epochs = done + 1 + np.arange(len(curve))
+        if len(curve):
+            ax.plot(epochs, curve, label=label, marker="." if len(curve) < 30 else None)
+        done += len(curve)
+    if model.validation_curve_:
+        ax.plot(
+            epochs[: len(model.validation_curve_)],
+            model.validation_curve_,
+            "k--",
+            label="validation",
+        )
+    ax.set(xlabel="epoch", ylabel="loss", yscale="log")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.legend()
+    return ax
+
+
+def scree(model: PCA, *, ax: Axes | None = None) -> Axes:
+    """Each component's share of the variance, and the running total."""
+    check_is_fitted(model)
+    ax, shares = axes(ax), 100 * model.explained_variance_ratio_
+    numbers = np.arange(1, len(shares) + 1)
+    ax.bar(numbers, shares, label="each")
+    ax.plot(numbers, shares.cumsum(), "C1", marker="." if len(shares) < 40 else None, label="total")
+    ax.set(xlabel="component", ylabel="variance explained (%)")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.legend()
+    return ax
+
+
+def anomaly_scores(model: AnomalyDetector, X: Any, *, ax: Axes | None = None) -> Axes:
+    """Each row's reconstruction error (minus its score), with the threshold."""
+    ax, errors = axes(ax), -host_array(model.score_samples(X))
+    flagged = errors > -model.offset_
+    for rows, label, colour in ((~flagged, "normal", "C0"), (flagged, "flagged", "C3")):
+        ax.scatter(
+            np.flatnonzero(rows), errors[rows], s=10, color=colour, label=f"{label} ({rows.sum()})"
+        )
+    ax.axhline(-model.offset_, color="k", linestyle="--", label="threshold")
+    ax.set(xlabel="row", ylabel="reconstruction error", yscale="log")
+    ax.legend()
+    return ax
+
+
+def explanation(
+    model: AnomalyDetector, X: Any, row: int = 0, *, count: int = 10, ax: Axes | None = None
+) -> Axes:
+    """The columns that add most to the error of the row at position ``row``."""
+    parts = host_array(model.explain(some_rows(X, slice(row, row + 1 or None))))[0]
+    order, names = np.argsort(parts)[-count:], column_titles(model)
+    ax = axes(ax)
+    ax.barh(range(len(order)), parts[order], color="lightskyblue")
+    name_bars(ax, [names[i] for i in order])
+    ax.set_xlabel("part of the error")
+    title = f"row {row}: error {parts.sum():.3g}, threshold {-model.offset_:.3g}"
+    ax.set_title(title, fontsize="medium")
+    return ax
