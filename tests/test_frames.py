@@ -1,19 +1,29 @@
-"""Arrow tables, and the names of a frame's columns."""
+"""Frames of numbers, and the names of their columns."""
 
 from decimal import Decimal
 
+import dask
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import eigencoder as ec
+from eigencoder._data.chunks import map_method
+from eigencoder._data.frames import as_frame
+from eigencoder._data.inputs import as_matrix
+from eigencoder._data.restoring import fill_gaps
 from support import ESTIMATORS, assert_same_outputs, outputs, small, table
 
 NAMES = list("abcdefg")
 arrow_kinds = pytest.mark.parametrize("kind", [pa.Table, pa.RecordBatch])
+
+
+def types_of(frame):
+    return frame.schema if hasattr(frame, "schema") else frame.dtypes.tolist()
 
 
 def arrow(kind, X, **replaced):
@@ -110,3 +120,72 @@ def test_only_a_frame_of_float32_columns_gives_float32(rows):
     in_pieces = pd.concat([frame[column] for column in frame], axis=1)
     assert model.transform(frame).dtype == model.transform(in_pieces).dtype == np.float32
     assert model.transform(frame.astype({0: "u1"})).dtype == np.float64
+
+
+@pytest.mark.parametrize("rows", [3, 1500])
+def test_frames_of_one_type_are_not_copied(rows):
+    X = np.asfortranarray(np.random.default_rng(0).random((rows, 4), np.float32))
+    for frame in (pd.DataFrame(X), pl.DataFrame(X)):
+        assert np.shares_memory(as_matrix(frame), as_matrix(frame))
+        assert_array_equal(as_matrix(frame), X, strict=True)
+
+
+@pytest.mark.parametrize("repeats", [1, 600])
+def test_any_column_of_numbers_is_read(repeats):
+    def frame(make, *columns):
+        return make({f"c{i}": column for i, column in enumerate(columns)})
+
+    values, flags = [1, None, 0] * repeats, [True, None, False] * repeats
+    decimals = [Decimal(1), None, Decimal(0)] * repeats
+    pandas = frame(
+        pd.DataFrame,
+        *(pd.array(values, dtype) for dtype in ("Int8", "Float32", "int64[pyarrow]", object)),
+        *(pd.array(flags, dtype) for dtype in ("boolean", "bool[pyarrow]", object)),
+        *(decimals, pd.Categorical(values), pd.arrays.SparseArray(np.array(values, float))),
+    )
+    for X in (
+        pandas,
+        pandas.set_axis([0] * 10, axis=1),
+        pandas[["c0", "c1", "c4"]],
+        frame(pl.DataFrame, pl.Series(values, dtype=pl.Int8)),
+        frame(pl.DataFrame, pl.Series(values, dtype=pl.Int8), flags),
+        frame(pl.DataFrame, pl.Series(values, dtype=pl.Int128), flags, decimals),
+        frame(pa.table, values, flags).rename_columns(["same"] * 2),
+        frame(pa.table, decimals, pa.array(values).dictionary_encode()),
+    ):
+        expected = np.array([values] * X.shape[1], float).T
+        assert_array_equal(as_matrix(X), expected, strict=True)
+        if not isinstance(X, pd.DataFrame) or X.shape[1] < 10:
+            filled = fill_gaps(X, np.full(X.shape, 0.9))
+            assert_allclose(as_matrix(filled)[1], 1, 0.11)
+            assert types_of(filled) == types_of(X)
+
+
+def test_dates_beside_numbers_are_refused():
+    days = np.arange(3).astype("M8[D]")
+    for make in (pd.DataFrame, pl.DataFrame, pa.table):
+        with pytest.raises(ValueError, match="Column 'day'"):
+            as_matrix(make({"x": [1.0, 2.0, 3.0], "day": days}))
+
+
+def test_results_are_wrapped_as_set_output_would():
+    like, values = pd.DataFrame({"a": [1, 2]}, index=[7, 7]), np.arange(4.0).reshape(2, 2)
+    expected = pd.DataFrame(values, [7, 7], ["p", "q"])
+    pd.testing.assert_frame_equal(as_frame(values, like, "pandas", ["p", "q"]), expected)
+    assert as_frame(values, values, "pandas", ["p", "q"]).index.tolist() == [0, 1]
+    assert as_frame(values, like, "polars", ["p", "q"])["q"].to_list() == [1, 3]
+
+
+def test_a_dask_frame_of_numbers_stays_lazy():
+    X = table()[0]
+    frame = pd.DataFrame(X, columns=NAMES).astype({"a": "Int64"})
+    lazy = dd.from_pandas(frame, 4)
+    model = ec.PCA(2).fit(lazy)
+    assert model.feature_names_in_.tolist() == NAMES
+    assert_allclose(model.components_, ec.PCA(2).fit(X).components_, atol=1e-9)
+    with dask.config.set(scheduler=lambda *_, **__: pytest.fail("computed")):
+        matrix, codes = as_matrix(lazy), map_method(model.transform, lazy)
+        with pytest.raises(ValueError, match="Column 'b'"):
+            as_matrix(lazy.astype({"b": "string"}))
+    assert_array_equal(matrix.compute(), X, strict=True)
+    assert_allclose(codes.compute(), model.transform(frame), atol=1e-9)

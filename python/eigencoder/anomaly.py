@@ -14,7 +14,8 @@ from sklearn.utils import Tags
 from ._backends import beside, namespace_of, on_device, to_host
 from ._backends.spec import UNSCALED, Affine, Table
 from ._data.columns import ColumnStats
-from ._data.inputs import float_chunks, frame_like, is_dask, take_rows
+from ._data.frames import frame_like
+from ._data.inputs import float_chunks, is_dask, take_rows
 from ._data.scaling import choose_space
 from ._data.survey import Readings, Survey, sample_size
 from ._estimators.base import Estimator, column_names, row_wise, transaction

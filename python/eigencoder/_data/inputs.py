@@ -3,16 +3,20 @@
 import sys
 from typing import Any, NoReturn
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import scipy.sparse
 from sklearn.utils import check_array
 
 from .._backends import on_device, to_host
 from .._types import Array, Matrix
+from .cells import NOTHING, NUMBERS, NUMPY_TYPES, UnreadableError, is_categorical, native_type, read
+from .frames import Frame, is_dask_frame, labels_of, library_of, unbatched
 from .sparse import find_fault, is_canonical_csr
 
 READABLE = frozenset(map(np.dtype, ("f4", "f8", "u1", "?", "i1", "u2", "i2", "i4", "i8")))
 FLOAT32 = np.dtype(np.float32)
+_READABLE_NAMES = frozenset(map(str, READABLE))
 _SHORT_FRAME = 1000  # rows
 
 
@@ -26,11 +30,9 @@ def all_finite(values: Array) -> bool:
 
 
 def is_dask(X: Any) -> bool:
-    return type(X) is not np.ndarray and _is_instance(X, "dask.array", "Array")
-
-
-def _is_instance(X: Any, module: str, name: str) -> bool:
-    return module in sys.modules and isinstance(X, getattr(sys.modules[module], name))
+    if type(X) is np.ndarray or "dask.array" not in sys.modules:
+        return False
+    return isinstance(X, sys.modules["dask.array"].Array)
 
 
 def _refuse_column(name: str, column: Any, dtype: Any) -> NoReturn:
@@ -40,80 +42,62 @@ def _refuse_column(name: str, column: Any, dtype: Any) -> NoReturn:
     )
 
 
-def _from_pandas(frame: Any, name: str) -> Array:
-    if len(frame) <= _SHORT_FRAME:
-        # Converting is quicker than listing the types. Only float32 can hide a mix that matters,
-        # and a read-only result is a view of columns of one type.
-        values = frame.to_numpy()
+def _at_once(X: Any, library: str) -> Array | None:
+    """The library's own conversion where it is sure to be right: a view, if it can give one.
+
+    Asking narwhals for the types of the columns would take longer than a row's prediction.
+    """
+    if library == "pandas" and len(X) <= _SHORT_FRAME:
+        # pandas turns nothing else into numbers. Only float32 can hide a mix that matters, and a
+        # read-only result is a view of columns of one type.
+        values = X.to_numpy()
         if values.dtype in READABLE and not (values.dtype == FLOAT32 and values.flags.writeable):
             return values
-    dtypes = frame.dtypes.tolist()
-    if READABLE.issuperset(distinct := set(dtypes)):
-        return frame.to_numpy(None if len(distinct) == 1 else np.float64)
-    from pandas.api.types import infer_dtype
+    if len(dtypes := set(getattr(X, "dtypes", ()))) == 1:
+        (dtype,) = dtypes
+        if str(dtype) in _READABLE_NAMES or (library == "polars" and dtype.is_float()):
+            return X.to_numpy()
+    return None
 
-    numeric = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
-    for place, dtype in enumerate(dtypes):
-        if dtype.kind not in "biuf" and infer_dtype(frame.iloc[:, place].to_numpy()) not in numeric:
-            _refuse_column(name, frame.columns[place], dtype)
-    single = all(getattr(dtype, "numpy_dtype", dtype) == FLOAT32 for dtype in dtypes)
-    result = np.empty(frame.shape, np.float32 if single else np.float64, order="F")
-    for place in range(len(dtypes)):
-        column = frame.iloc[:, place]
-        if column.dtype.kind not in "biuf":
-            column = column.astype(object)
-        result[:, place] = column.to_numpy(result.dtype, na_value=np.nan)
+
+def _from_frame(X: Any, library: str, name: str) -> Array:
+    if (values := _at_once(X, library)) is not None:
+        return values
+    frame = Frame.of(X)
+    dtypes = set(map(type, frame.data.schema.values()))
+    wanted = np.float32 if dtypes == {nw.Float32} else np.float64
+    if dtypes and frame.rows <= _SHORT_FRAME and dtypes <= NUMPY_TYPES.keys() - {nw.UInt64}:
+        values = frame.data.to_numpy()
+        if values.dtype != object:
+            return values.astype(wanted, copy=False)
+    result = np.empty(frame.data.shape, wanted, order="F")
+    for place, column in enumerate(frame.columns()):
+        try:
+            cells = read(column)
+        except UnreadableError:
+            cells = None
+        if cells is None or not (cells.holds == NUMBERS or cells.gaps().all()):
+            _refuse_column(name, frame.names[place], native_type(column))
+        result[:, place] = cells.numbers()
     return result
 
 
-def _from_polars(frame: Any, name: str) -> Array:
-    polars = sys.modules["polars"]
-    dtypes = frame.dtypes
-    if dtypes and dtypes[0] in (polars.Float32, polars.Float64) and len(set(dtypes)) == 1:
-        return frame.to_numpy()
-    for column, dtype in zip(frame.columns, dtypes, strict=True):
-        if not (dtype.is_numeric() or dtype in (polars.Boolean, polars.Null)):
-            _refuse_column(name, column, dtype)
-    return frame.cast(polars.Float64).to_numpy()
+def _from_partition(frame: Any, name: str, dtype: Any) -> Array:
+    return _from_frame(frame, "pandas", name).astype(dtype, copy=False)
 
 
-def _from_arrow(table: Any, name: str) -> Array:
-    arrow = sys.modules["pyarrow"]
-    kinds = arrow.types
-    numeric = kinds.is_floating, kinds.is_integer, kinds.is_boolean, kinds.is_decimal, kinds.is_null
-    dtypes = table.schema.types
-    single = all(map(kinds.is_float32, dtypes))
-    wanted = arrow.float32() if single else arrow.float64()
-    result = np.empty(table.shape, np.float32 if single else np.float64, order="F")
-    for place, (column, dtype) in enumerate(zip(table.columns, dtypes, strict=True)):
-        values = dtype.value_type if kinds.is_dictionary(dtype) else dtype
-        if not any(is_kind(values) for is_kind in numeric):
-            _refuse_column(name, table.column_names[place], dtype)
-        # "Unsafe" only lets integers above 2**53 round, as they do from any other source.
-        floats = column if dtype == wanted else column.cast(wanted, safe=False)
-        result[:, place] = floats.to_numpy(zero_copy_only=False)
-    return result
-
-
-def _is_arrow(X: Any) -> bool:
-    return _is_instance(X, "pyarrow", "Table") or _is_instance(X, "pyarrow", "RecordBatch")
-
-
-def frame_like(X: Any, values: Matrix) -> Any:
-    """``values`` as the kind of frame that X is, with its labels; unchanged if X is no frame."""
-    if _is_instance(X, "pandas", "DataFrame"):
-        return type(X)(values, index=X.index, columns=X.columns)
-    if _is_instance(X, "polars", "DataFrame"):
-        return type(X)(values, schema=X.columns, orient="row")
-    if _is_arrow(X):
-        return type(X).from_arrays(list(values.T), names=X.column_names)
-    return values
+def _from_dask_frame(X: Any, name: str) -> Any:
+    for place, column in enumerate(Frame.of(X._meta).columns()):
+        if not is_categorical(column) and read(column).holds not in (NUMBERS, NOTHING):
+            _refuse_column(name, X.columns[place], native_type(column))
+    single = all(str(dtype).lower() in ("float32", "float[pyarrow]") for dtype in X.dtypes)
+    empty = np.empty((0, len(X.columns)), np.float32 if single else np.float64)
+    return X.map_partitions(_from_partition, name, empty.dtype, meta=empty)
 
 
 def for_sklearn(frame: Any) -> Any:
-    """scikit-learn finds the column names of an Arrow table, but not those of a record batch."""
-    is_batch = _is_instance(frame, "pyarrow", "RecordBatch")
-    return sys.modules["pyarrow"].Table.from_batches([frame]) if is_batch else frame
+    """A frame in which scikit-learn finds the column names, without computing anything."""
+    return frame._meta if is_dask_frame(frame) else unbatched(frame)
 
 
 def unmask(X: Any) -> Any:
@@ -154,13 +138,9 @@ def require_valid_sparse(X: Any, name: str) -> None:
 def column_labels(X: Any) -> list[Any]:
     """Empty if the columns are only numbered."""
     columns = getattr(X, "columns", None)
-    if columns is None:
+    if columns is None or (hasattr(columns, "dtype") and columns.dtype.kind == "i"):
         return []
-    if type(columns) is list and _is_arrow(X):
-        return X.column_names
-    if hasattr(columns, "dtype") and columns.dtype.kind == "i":
-        return []
-    return columns.tolist() if hasattr(columns, "tolist") else list(columns)
+    return labels_of(X)
 
 
 def as_matrix(X: Any, name: str = "X") -> Matrix:
@@ -170,6 +150,12 @@ def as_matrix(X: Any, name: str = "X") -> Matrix:
     """
     if _is_readable(X) or _is_readable_csr(X):
         return X
+    if library := library_of(X):
+        X = _from_frame(X, library, name)
+        if _is_readable(X):
+            return X
+    elif is_dask_frame(X):
+        X = _from_dask_frame(X, name)
     if on_device(X) or is_dask(X):
         if X.ndim != 2 or 0 in X.shape or X.dtype.kind not in "biuf":
             raise ValueError(
@@ -177,13 +163,7 @@ def as_matrix(X: Any, name: str = "X") -> Matrix:
                 f"and type {X.dtype}."
             )
         return unmask(X)
-    if _is_instance(X, "pandas", "DataFrame"):
-        X = _from_pandas(X, name)
-    elif _is_instance(X, "polars", "DataFrame"):
-        X = _from_polars(X, name)
-    elif _is_arrow(X):
-        X = _from_arrow(X, name)
-    elif isinstance(X, np.ndarray):
+    if isinstance(X, np.ndarray):
         X = np.asarray(unmask(X))
     elif scipy.sparse.issparse(X):
         require_valid_sparse(X, name)

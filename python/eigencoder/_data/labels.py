@@ -1,19 +1,13 @@
 """Reads y, in which any container's kind of missing value may stand for an unlabelled row."""
 
-import sys
 from typing import Any
 
 import numpy as np
 from sklearn.utils import column_or_1d
 
 from .._types import Array
+from .cells import is_missing_marker
 from .inputs import in_memory
-
-
-def is_missing_marker(value: Any) -> bool:
-    """NaN, NaT or pandas.NA: the values that are not equal to themselves."""
-    pandas = sys.modules.get("pandas")
-    return bool((pandas and value is pandas.NA) or value != value)
 
 
 def _missing(y: Array) -> Array:

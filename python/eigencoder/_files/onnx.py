@@ -1,5 +1,6 @@
 """Exports a fitted model's graph to ONNX."""
 
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._graph.graph import Export, Output
 from .._types import Array
 from .._version import __version__
+from .onnx_fields import ML_DOMAIN, ML_OPSET, column_names, column_type, decoded, encoded
 
 _OPSET, _IR_VERSION = 19, 9
 _MOST_BYTES = 2**31 - 1  # in one protobuf message
@@ -37,12 +39,18 @@ class _Constant(NamedTuple):
 class _Writer:
     """See Writer in _graph/op.py."""
 
-    def __init__(self, tensors: dict[str, Array]) -> None:
+    def __init__(self, tensors: dict[str, Array], columns: Collection[str] = ()) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: dict[tuple[int, Any], _Constant] = {}
         self.tables: list[str] = []
         self.dtype: Any = np.float64  # that the op at hand works in
-        self._tensors = tensors
+        self.sources = dict(_TABLES)
+        self._tensors, self._columns = tensors, columns
+
+    def _unused(self, name: str) -> str:
+        while name in self._columns:
+            name += "_"
+        return name
 
     def op(self, operator: str, *inputs: Any, **attributes: Any) -> str:
         names = [
@@ -51,7 +59,7 @@ class _Writer:
             else self._constant(item, self.dtype if isinstance(item, float) else None)
             for item in inputs
         ]
-        name = f"{operator.lower()}_{len(self.nodes)}"
+        name = self._unused(f"{operator.lower()}_{len(self.nodes)}")
         self.nodes.append(helper.make_node(operator, names, [name], **attributes))
         return name
 
@@ -61,7 +69,7 @@ class _Writer:
 
     def table(self, name: str) -> str:
         self.tables.append(name)
-        return self.floats(_TABLES[name])
+        return self.floats(self.sources[name])
 
     def cast(self, value: str, dtype: Any) -> str:
         return self.op("Cast", value, to=_element_type(dtype))
@@ -76,7 +84,7 @@ class _Writer:
         """An array that serves several nodes is stored once."""
         values = np.asarray(value)
         dtype = values.dtype if dtype is None else np.dtype(dtype)
-        new = _Constant(f"c{len(self.constants)}", values, dtype)
+        new = _Constant(self._unused(f"c{len(self.constants)}"), values, dtype)
         return self.constants.setdefault((id(values), dtype), new).name
 
     def store_constants(self, model: onnx.ModelProto) -> None:
@@ -105,28 +113,63 @@ def _add_output(writer: _Writer, output: Output, value: str, width: int, dtype: 
     return helper.make_tensor_value_info(output.method, _element_type(dtype), shape)
 
 
+def _column(name: str, field: Any, dtype: Any) -> Any:
+    return helper.make_tensor_value_info(name, _element_type(column_type(field, dtype)), ["N", 1])
+
+
+def _add_columns(
+    writer: _Writer, method: str, value: str, fields: dict[str, Any], dtype: Any
+) -> Iterator[Any]:
+    for place, (name, field) in enumerate(fields.items()):
+        column = decoded(writer, field, value, place, dtype)
+        writer.nodes.append(helper.make_node("Identity", [column], [f"{method}.{name}"]))
+        yield _column(f"{method}.{name}", field, dtype)
+
+
+def _named_fields(export: Export, targets: int) -> dict[str, Any]:
+    if export.schema is None:
+        return {}
+    whole = [output.method for output in export.outputs if not output.fields]
+    split = [output.method for output in export.outputs if output.fields]
+    names = column_names(export.schema.names, whole + [_TABLES["targets"]] * (targets > 0), split)
+    return dict(zip(names, export.schema.fields, strict=True))
+
+
 def write_onnx(
     export: Export, name: str, dtype: Any, inputs: int, targets: int = 0
 ) -> onnx.ModelProto:
     """For ``inputs`` and ``targets`` columns of type ``dtype``."""
-    network, outputs, single = export
-    widths, writer = network.widths(inputs, targets), _Writer(network.named())
+    network, outputs, single = export.network, export.outputs, export.single
+    fields = _named_fields(export, targets)
+    widths, writer = network.widths(inputs, targets), _Writer(network.named(), fields)
     products = np.dtype(dtype if single is None else np.float32 if single else np.float64)
+    if fields:
+        parts = [encoded(writer, field, column) for column, field in fields.items()]
+        writer.sources["inputs"] = writer.cast(writer.op("Concat", *parts, axis=1), products)
     values: dict[str, tuple[str, Any]] = {}
     for node, op, sources in network.graph.up_to(*(output.node for output in outputs)).nodes:
         writer.dtype = products if op.multiplies else np.dtype(np.float64)
         operands = (values[source] for source in sources)
         ready = [value if own == writer.dtype else writer.floats(value) for value, own in operands]
         values[node] = op.onnx(writer, ready), writer.dtype
-    results = [_add_output(writer, o, values[o.node][0], widths[o.node], dtype) for o in outputs]
+    results: list[Any] = []
+    for output in outputs:
+        value = values[output.node][0]
+        if output.fields and fields:
+            results += _add_columns(writer, output.method, value, fields, dtype)
+        else:
+            results.append(_add_output(writer, output, value, widths[output.node], dtype))
     columns = {"inputs": inputs, "targets": targets}
-    tables = [
+    tables = [_column(column, field, dtype) for column, field in fields.items()] + [
         helper.make_tensor_value_info(_TABLES[table], _element_type(dtype), ["N", columns[table]])
         for table in dict.fromkeys(writer.tables)
+        if not (fields and table == "inputs")
     ]
+    versions = {"": _OPSET, ML_DOMAIN: ML_OPSET}
+    domains = dict.fromkeys(["", *(node.domain for node in writer.nodes)])
     exported = helper.make_model(
         helper.make_graph(writer.nodes, name, tables, results),
-        opset_imports=[helper.make_opsetid("", _OPSET)],
+        opset_imports=[helper.make_opsetid(domain, versions[domain]) for domain in domains],
         ir_version=_IR_VERSION,
         producer_name="eigencoder",
         producer_version=__version__,
@@ -145,6 +188,16 @@ def to_onnx(model: Any, *, dtype: Any = np.float32) -> onnx.ModelProto:
     - ``DeepClassifier``: ``predict``, ``predict_proba``
     - ``DeepRegressor``: ``predict``
     - ``AnomalyDetector``: ``predict``, ``score_samples``
+
+    A model with category, date or duration columns has one input of shape (N, 1) for each column
+    instead, under the column's name. A name that an output or an earlier column has gains a "_".
+
+    - text: string, in which "" is a gap unless it was a level in training
+    - numbers and booleans: ``dtype``; but double for numeric levels, and for a column whose spread
+      is under a thousandth of its size. NaN is a gap
+    - dates and durations: double, in seconds (since 1970, in UTC if they have a time zone)
+
+    ``reconstruct`` is then one output for each column, ``reconstruct.<column>``, of the same type.
     """
     if not hasattr(type(model), "__eigencoder_graph__"):
         raise TypeError(f"to_onnx needs an eigencoder model; got {type(model).__name__}.")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.frozen import FrozenEstimator
 
-from .._data.labels import is_missing_marker
+from .._data.cells import is_missing_marker
 from .._types import Array
 
 _BIT_GENERATORS = {

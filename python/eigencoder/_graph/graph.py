@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -112,6 +112,7 @@ class Output(NamedTuple):
     node: str
     flat: bool = False  # a vector in the place of one column
     labels: Array | None = None  # the label of each row's largest column, in the place of the row
+    fields: bool = False  # an encoded table, to be split into the schema's columns
 
 
 class Export(NamedTuple):
@@ -120,6 +121,7 @@ class Export(NamedTuple):
     network: Network
     outputs: tuple[Output, ...]
     single: bool | None  # whether it multiplies in float32; None: in the input's precision
+    schema: Any = None  # of a table, which the network reads as the schema encodes it
 
 
 class Builder:
