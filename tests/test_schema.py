@@ -71,6 +71,7 @@ FORMS = {
     "polars": lambda frame: pl.from_arrow(as_arrow(frame)),
     "enum": lambda frame: pl.from_arrow(as_arrow(frame)).cast({"text": pl.Enum(NAMES)}),
     "arrow": as_arrow,
+    "views": lambda frame: pa.table(pl.from_arrow(as_arrow(frame))),
     "batch": lambda frame: as_arrow(frame).to_batches()[0],
 }
 forms = pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)

@@ -80,6 +80,20 @@ def is_categorical(column: Any) -> bool:
     return getattr(native_type(column), "name", None) == "category"
 
 
+def without_views(column: Any) -> Any:
+    """Arrow can neither search its string views nor pick from them. Polars exports such text."""
+    if "string_view" not in str(dtype := native_type(column)) or column.implementation.is_pandas():
+        return column
+    chunks = column.to_native().chunks
+    if hasattr(dtype, "value_type"):
+        parts = [chunk.dictionary.cast("large_string").take(chunk.indices) for chunk in chunks]
+    else:
+        parts = [chunk.cast("large_string") for chunk in chunks]
+    return nw.from_native(
+        sys.modules["pyarrow"].chunked_array(parts, "large_string"), series_only=True
+    )
+
+
 def _refuse(value: Any) -> NoReturn:
     raise UnreadableError(
         f"holds values of type {type(value).__name__}, such as {value!r:.60}. A column must hold "
@@ -104,9 +118,9 @@ def _distinct(column: Any, dtype: Any) -> tuple[list[Any], Array]:
             codes, values = column.to_native().factorize()
             return values.tolist(), codes
     elif len(column) > _SHORT and dtype in (nw.String, nw.Categorical, nw.Enum):
-        values = [value for value in column.unique().to_list() if value is not None]
+        text = without_views(column)
+        values = [value for value in text.unique().to_list() if value is not None]
         if values and type(values[0]) is str:
-            text = column.cast(dtype) if dtype == nw.String else column  # not as Arrow's views
             places = list(range(len(values)))
             codes = text.replace_strict(values, places, default=-1, return_dtype=nw.Int32)
             return values, codes.to_numpy()
@@ -185,7 +199,13 @@ def _from_vector(values: Array, as_levels: bool) -> Cells:
         # NumPy has turned the numbers of a table into text.
         with suppress(ValueError):
             return Cells(NUMBERS, _FLOAT, values.astype(np.float64))
-    return _from_objects(*_factorized(values.tolist()), as_levels)
+    items = values.tolist()
+    if not as_levels and (types := set(map(type, items))) in ({float}, {int}, {bool}):
+        numbers = np.array(items)
+        # A column of NaN may be one of any kind, and integers may be too large for NumPy.
+        if numbers.dtype != _OBJECT and (float not in types or items[0] == items[0]):
+            return Cells(NUMBERS, numbers.dtype, numbers)
+    return _from_objects(*_factorized(items), as_levels)
 
 
 def read(column: Any, as_levels: bool = False) -> Cells:

@@ -7,7 +7,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from .._types import Array
-from .cells import NUMBERS, TEXT, ZONED, Cells, UnreadableError, native_type
+from .cells import NUMBERS, TEXT, ZONED, Cells, UnreadableError, native_type, without_views
 from .fields import Field
 from .frames import Frame, assemble
 from .storage import cast_like, new_column, stored_type
@@ -32,8 +32,11 @@ def _as_element(numbers: Array, element: np.dtype[Any]) -> Array:
     return _whole(ticks, np.dtype(np.int64), margin=1024).view(element)  # the lowest is NaT
 
 
-def _series(column: Any) -> Any:
-    return nw.from_native(column, series_only=True)
+def _picked(parts: list[Any], rows: Array) -> Any:
+    """These rows of native columns of one type, taken end to end."""
+    series = (without_views(nw.from_native(part, series_only=True)) for part in parts)
+    whole = nw.concat([part.alias("all").to_frame() for part in series])
+    return cast_like(whole.get_column("all")[rows].to_native(), parts[0])
 
 
 def _native(column: Any) -> Any:
@@ -57,7 +60,7 @@ def _restored(field: Field, values: Array, library: str, element: np.dtype[Any],
     if field.holds not in (NUMBERS, TEXT):
         levels = _as_element(levels, element)
     column = new_column(levels, library, dtype, zoned)
-    return column[places] if library == "numpy" else _series(column)[places].to_native()
+    return column[places] if library == "numpy" else _picked([column], places)
 
 
 def _own_type(field: Field, column: Any, cells: Cells) -> tuple[np.dtype[Any], Any] | None:
@@ -113,10 +116,9 @@ def _merged(column: Any, fills: Any, gaps: Array) -> Any:
         merged = column.astype(fills.dtype)
         merged[gaps] = fills
         return merged
-    parts = [_series(part).alias("both").to_frame() for part in (cast_like(column, fills), fills)]
     rows = np.arange(len(gaps))
     rows[gaps] = len(gaps) + np.arange(len(fills))
-    return nw.concat(parts).get_column("both")[rows].to_native()
+    return _picked([cast_like(column, fills), fills], rows)
 
 
 def with_gaps_filled(fields: Sequence[Field], trained_on: str, frame: Frame, values: Array) -> Any:

@@ -17,6 +17,7 @@ from .restoring import decoded, with_gaps_filled
 from .tally import Tally
 
 _BLOCK_CELLS, _LEAST_BLOCK = 1_500_000, 5000  # few enough calls to the library for each column
+_FEW_ROWS = 4
 _TILE_CELLS = 30_000  # transposed within the cache
 
 Tallies = list[Tally | None]
@@ -188,6 +189,9 @@ class Schema(NamedTuple):
     def encode(self, X: Any, dtype: Any, name: str = "X") -> Matrix:
         """One column for each field: NaN for a gap, and -1 for a level without a code."""
         frame, width = _open(X, name, len(self.fields)), len(self.fields)
+        if frame.library == "pandas" and 0 < frame.rows <= _FEW_ROWS:
+            # pandas takes longer to hand out a column than to box a few rows.
+            frame = Frame.of(X.to_numpy(object))._replace(names=frame.names)
         if _is_lazy(X):
             from .chunks import map_rows
 

@@ -128,9 +128,15 @@ def _arrow_column(values: Array, dtype: Any, zoned: bool) -> Any:
     mixed = values.dtype == object and len(set(map(type, values))) > 1
     column = arrow.array(values.astype(str) if mixed else values)
     column = column.cast(arrow.timestamp(column.type.unit, "UTC")) if zoned else column
-    if dtype is not None and arrow.types.is_dictionary(dtype):
+    return _arrow_cast(arrow.chunked_array([column]), dtype)
+
+
+def _arrow_cast(column: Any, dtype: Any) -> Any:
+    if dtype is None or column.type == dtype:
+        return column
+    if str(dtype).startswith("dictionary") and not str(column.type).startswith("dictionary"):
         column = column.cast(dtype.value_type).dictionary_encode()
-    return arrow.chunked_array([column if dtype is None else column.cast(dtype)])
+    return column.cast(dtype)
 
 
 def new_column(values: Array, library: str, dtype: Any, zoned: bool = False) -> Any:
@@ -149,6 +155,6 @@ def new_column(values: Array, library: str, dtype: Any, zoned: bool = False) -> 
 
 def cast_like(column: Any, model: Any) -> Any:
     """A native column in the type of another."""
-    if not hasattr(model, "astype"):
-        return column.cast(model.dtype if hasattr(model, "dtype") else model.type)
-    return column.astype(model.dtype)
+    if not hasattr(model, "dtype"):
+        return _arrow_cast(column, model.type)
+    return column.astype(model.dtype) if hasattr(model, "astype") else column.cast(model.dtype)

@@ -97,7 +97,7 @@ class Tally(NamedTuple):
         if self.counts is None:
             return self.added_to(blank)
         if not declared:
-            require_levels(self.counts, holds == TEXT)
+            require_levels(self.counts, holds == TEXT, stream)
         if stream:
             room = max(_STREAM_ROOM, 4 * min(len(self.counts), _MOST_LEVELS))
             return self.added_to(blank._replace(room=room))

@@ -56,7 +56,7 @@ def _refuse_numbers(counts: Mapping[Any, int]) -> None:
     raise UnreadableError(f"is mostly numbers, but {fault}. {_OVERRIDE}")
 
 
-def require_levels(counts: Mapping[Any, int], is_text: bool) -> None:
+def require_levels(counts: Mapping[Any, int], is_text: bool, stream: bool) -> None:
     """``counts`` says how often each value occurs."""
     rows = sum(counts.values())
     if is_text:
@@ -67,8 +67,8 @@ def require_levels(counts: Mapping[Any, int], is_text: bool) -> None:
                 f"holds dates as text, such as {_commonest(dates)!r:.60}. Parse it, with "
                 f"pandas.to_datetime or Polars' str.to_datetime. {_OVERRIDE}"
             )
-    # The margin lets a few rows all differ.
-    if len(counts) > 0.9 * rows + 5:
+    # The margin lets a few rows all differ, and a stream has yet to repeat its levels.
+    if len(counts) > (0.95 if stream else 0.9) * rows + 5:
         raise UnreadableError(
             f"has {len(counts):,} distinct values in {rows:,} rows, such as "
             f"{_commonest(counts)!r:.60}. Nothing can be learned from an identifier or from free "
