@@ -24,6 +24,7 @@ from ._graph.graph import Export, Network, Output
 from ._models.export import in_user_units
 from ._models.fitted import FittedDetector, Grouping
 from ._models.groups import find_groups, nearest
+from ._models.parameters import MISSING
 from ._models.recipe import for_detector
 from ._models.scoring import ERRORS, SCORE, VERDICT, VERDICTS, for_scoring, scoring_network
 from ._native.machine import require_memory
@@ -85,9 +86,9 @@ class AnomalyDetector(OutlierMixin, Estimator):
         the estimator's own.
     scale : {"feature", "global", "auto", None}, default="feature"
         The space of the model's input and of the scores. "feature" standardises each column.
-    missing : {"error", "ignore"}, default="error"
+    missing : {"auto", "error", "ignore"}, default="auto"
         With "ignore", NaN marks a gap. It costs as much as the row's other columns do on average,
-        and at least what its column usually costs.
+        and at least what its column usually costs. "auto" is "ignore" if X has gaps in ``fit``.
     random_state, backend, n_threads, verbose
         See the common parameters.
 
@@ -114,16 +115,18 @@ class AnomalyDetector(OutlierMixin, Estimator):
     contamination: float | None = parameter(None, NONE | number(0, 1, exclusive=True))
     trim_fraction: float | str = parameter("auto", AUTO | number(0, 1))
     scale: str | None = parameter("feature", one_of("feature", "global", "auto", None))
-    missing: str = parameter("error", one_of("error", "ignore"))
+    missing: str = parameter("auto", MISSING)
     random_state: Any = parameter(None, RANDOM_STATE)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = self._gaps
+        tags.input_tags.allow_nan = self.missing != "error" or self._gaps
         return tags
 
     @property
     def _gaps(self) -> bool:
+        if self.missing == "auto" and getattr(self, "_met_gaps_", False):
+            return True
         return "ignore" in (self.missing, getattr(self.estimator, "missing", None))
 
     @property
@@ -137,6 +140,7 @@ class AnomalyDetector(OutlierMixin, Estimator):
 
     def __eigencoder_adopt__(self, fitted: FittedDetector) -> None:
         self._fitted_, self.estimators_, self.offset_ = fitted, fitted.estimators, fitted.offset
+        self._met_gaps_ = fitted.chosen.get("missing") == "ignore"
         self._scoring_scale_ = for_scoring(fitted.grouping.scaling)
 
     def __eigencoder_graph__(self) -> Export:
@@ -152,10 +156,9 @@ class AnomalyDetector(OutlierMixin, Estimator):
         """Learn what is normal. X may hold some outliers; y is ignored."""
         X = self._first_input(X)
         if is_dask(X):
-            from ._data.chunks import row_chunks
-
-            X = row_chunks(float_chunks(X))
+            X = float_chunks(X)
         stats = self._column_stats(X)
+        self._met_gaps_ = bool(stats.gaps.any())
         stats.require_finite("X", column_names(self), self._gaps)
         rows, cols = X.shape
         if rows < 3:
@@ -164,7 +167,7 @@ class AnomalyDetector(OutlierMixin, Estimator):
         sample = np.random.default_rng([seed, 1]).choice(rows, min(rows, sample_size(cols)), False)
         table = Readings(stats, take_rows(X, np.sort(sample)), rows, partial(self._column_stats, X))
         survey = Survey.of(table, self.scale)
-        recipe, scale, trim = for_detector(self, self.estimator, survey, on_device(X))
+        recipe, scale, trim = for_detector(self, self.estimator, survey, on_device(X), self._gaps)
         shift, factor, limits = choose_space(survey, scale).scaling
         ones = np.ones(cols)
         scaling = Affine(
@@ -257,7 +260,7 @@ class AnomalyDetector(OutlierMixin, Estimator):
                 batch_size=_BATCH,
                 epochs=int(np.clip(round(_STEPS / -(-len(rows) // _BATCH)), 1, 300)),
                 trim_fraction=trim,
-                missing=self.missing,
+                missing="ignore" if self._gaps else "error",
                 random_state=int(rng.integers(2**31)),
                 backend=self.backend,
                 n_threads=self.n_threads,
@@ -283,7 +286,7 @@ class AnomalyDetector(OutlierMixin, Estimator):
             if model.random_state is None:
                 model.random_state = int(rng.integers(2**31))
         elif self._gaps:
-            raise ValueError("missing='ignore' needs an autoencoder as the estimator, or None.")
+            raise ValueError("Gaps need an autoencoder as the detector's estimator, or None.")
         model.fit(Z)
         for _ in range(3 if trim and isinstance(model, Subspace) else 0):
             errors = np.asarray(model.reconstruction_error(Z))

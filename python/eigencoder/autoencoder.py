@@ -5,19 +5,20 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import scipy.sparse
-from sklearn.utils import Tags
 
 from ._backends import namespace_of
 from ._backends.spec import UNSCALED, Examples, Table
-from ._data.inputs import as_weights, is_dask, result_type
+from ._data.frames import in_library, library_of, with_index_of
+from ._data.inputs import as_weights, column_labels, is_dask, result_type
+from ._data.restoring import fill_gaps
 from ._data.units import ErrorUnits
-from ._estimators.base import row_wise, transaction
+from ._estimators.base import column_names, row_wise, transaction
 from ._estimators.network import NetworkEstimator
 from ._graph.graph import Export, Network, Output
 from ._models import autoencoder
-from ._models.dense import Objective, layer_name
 from ._models.export import RESULT
 from ._models.fitted import FittedNetwork
+from ._models.graphs import Objective, layer_name
 from ._models.parameters import NOISE, AutoencoderParameters
 from ._models.recipe import default_noise_level
 from ._parameters import parameter
@@ -42,8 +43,6 @@ class Autoencoder(AutoencoderParameters, NetworkEstimator):
         "auto" is "sigmoid" for cross-entropy and otherwise "identity", unless there is ``noise``
         and the data is pixels that lie mostly near their bounds, like ink on paper.
     loss : {"squared_error", "cross_entropy"}, default="squared_error"
-    missing : {"error", "ignore"}, default="error"
-        With "ignore", NaN marks a gap, which is left out of the loss and the scores.
     trim_fraction : float, default=0
         The share of each batch's worst rows that training ignores.
     others
@@ -68,11 +67,6 @@ class Autoencoder(AutoencoderParameters, NetworkEstimator):
     (1797, 8)
     """
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = self._accepts_gaps()
-        return tags
-
     @transaction(fresh=True)
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, X_val: Any = None) -> Self:
         """Pretrain if asked, then train the whole network.
@@ -96,22 +90,19 @@ class Autoencoder(AutoencoderParameters, NetworkEstimator):
         return self
 
     def _fit(self, X: Any, sample_weight: Any, X_val: Any, X_clean: Any) -> Self:
-        X, intake = self._first_input(X), self._intake()
+        X, intake = self._first_rows(X), self._intake()
         clean, weights = self._clean_input(X, X_clean), as_weights(sample_weight, X.shape[0])
         if X_val is not None and clean is not None:
             raise ValueError("X_val has no clean twin. With X_clean, use validation_fraction.")
-        X_val = None if X_val is None else self._input(X_val, "X_val")
+        X_val = None if X_val is None else self._further_rows(X_val, "X_val")
         self.__eigencoder_adopt__(autoencoder.fit(self, intake, X, weights, X_val, clean))
         return self
 
     def _clean_input(self, X: Matrix, X_clean: Any) -> Matrix | None:
-        clean = None if X_clean is None else self._input(X_clean, "X_clean")
+        clean = None if X_clean is None else self._further_rows(X_clean, "X_clean")
         if clean is not None and clean.shape != X.shape:
             raise ValueError(f"X_clean has shape {clean.shape}, but X has shape {X.shape}.")
         return clean
-
-    def _accepts_gaps(self) -> bool:
-        return self.missing == "ignore"
 
     def __eigencoder_adopt__(self, fitted: FittedNetwork) -> None:
         super().__eigencoder_adopt__(fitted)
@@ -119,59 +110,97 @@ class Autoencoder(AutoencoderParameters, NetworkEstimator):
 
     def __eigencoder_graph__(self) -> Export:
         codes = Output("transform", layer_name(self._fitted_.depth))
-        return self._export(codes, Output("reconstruct", RESULT))
+        return self._export(codes, Output("reconstruct", RESULT, fields=True))
+
+    def _possible(self, values: Matrix) -> Matrix:
+        possible = self._fitted_.possible
+        return values if possible is None else possible.nearest(values)
+
+    def _presented(self, rows: Any, like: Any) -> Any:
+        """As the kind of frame that ``set_output`` asks for."""
+        if (library := self._output_library()) is None:
+            return rows
+        names = column_names(self) or column_labels(rows) or range(self.n_features_in_)
+        return in_library(rows, library, like, names)
+
+    def _restored(self, values: Matrix, like: Any, from_codes: bool = False) -> Any:
+        if self._schema_:
+            values = self._schema_.decode(self._possible(values), None if from_codes else like)
+            values = with_index_of(like, values) if from_codes else values
+        return self._presented(values, like)
 
     @row_wise
-    def inverse_transform(self, X: Any) -> Matrix:
+    def inverse_transform(self, X: Any) -> Any:
         """Decode codes into the data's columns and units."""
         self._require_fitted()
-        codes = self._codes_input(X, self._n_features_out)
-        graph, tensors = self._graphs_.decoder, [*self.coefs_, *self.intercepts_]
-        return self._forward(graph, tensors, codes, UNSCALED, self._undo_, self._fitted_.single)
+        codes, graph = self._codes_input(X, self._n_features_out), self._graphs_.decoder
+        tensors = [*self.coefs_, *self.intercepts_, *self._layout_]
+        values = self._forward(graph, tensors, codes, UNSCALED, self._undo_, self._fitted_.single)
+        return self._restored(values, X, from_codes=True)
 
     @row_wise
-    def reconstruct(self, X: Any) -> Matrix:
-        """Encode and decode each row. The result is in the data's units."""
-        return self._outputs(self._input(X))
+    def reconstruct(self, X: Any) -> Any:
+        """Encode and decode each row. The result is in the data's units.
+
+        It follows ``set_output``. A frame with categories or dates comes back as one like it.
+        """
+        return self._restored(self._outputs(self._input(X)), X)
 
     @row_wise
     def reconstruction_error(self, X: Any) -> Matrix:
-        """Each row's sum of squared differences from its reconstruction, in the data's units."""
-        X, gaps = self._input(X), self._accepts_gaps()
+        """Each row's sum of squared differences from its reconstruction, in the data's units.
+
+        With categories or dates, it is the sum of the columns' losses, which have no unit.
+        """
+        X = self._input(X)
+        if self._schema_:
+            return self._losses(X)
+        gaps = self._accepts_gaps()
         network = Network(self._graphs_.whole[gaps], [*self.coefs_, *self.intercepts_])
         return self._squared_errors(network, X, self._error_units_, self._fitted_.single, gaps)
 
     @row_wise
-    def impute(self, X: Any) -> Matrix:
-        """A copy of X with each NaN replaced by its reconstruction. Needs ``missing="ignore"``."""
-        if not self._accepts_gaps():
-            raise ValueError("impute needs a model fitted with missing='ignore'.")
-        X = self._input(X)
-        X = X.toarray() if scipy.sparse.issparse(X) else X
-        X = X.astype(result_type(X), copy=False)
-        xp = namespace_of(X)
-        return xp.where(xp.isnan(X), self._outputs(X), X)
+    def impute(self, X: Any) -> Any:
+        """A copy of X with each gap filled, in the form that ``reconstruct`` gives.
 
-    def _mean_loss(self, X: Matrix) -> float:
+        A fill is a level that was seen, a whole number in a column of whole numbers, and not
+        negative in a column that never was.
+        """
+        if self.missing == "error":
+            raise ValueError("impute needs a model fitted with missing='auto' or 'ignore'.")
+        rows = self._input(X)
+        rows = rows.toarray() if scipy.sparse.issparse(rows) else rows
+        rows = rows.astype(result_type(rows), copy=False)
+        fills, xp = self._possible(self._outputs(rows)), namespace_of(rows)
+        if self._schema_:
+            return self._presented(self._schema_.filled(X, fills), X)
+        if library_of(X) and self._output_library():
+            return self._presented(fill_gaps(X, fills), X)
+        return self._presented(xp.where(xp.isnan(rows), fills, rows), X)
+
+    def _losses(self, X: Matrix) -> Matrix:
         """Without a source of rows, which takes longer to set up than a few rows to score."""
-        fitted, gaps = self._fitted_, self._accepts_gaps()
+        fitted, gaps = self._fitted_, self._accepts_gaps(X)
         graph, tensors = self._stack().learning(Objective(self.loss, False, gaps))
         examples = Examples(Table([X], fitted.space.scaling))
-        losses = self._measure(graph, tensors, examples, fitted.single, gaps)
-        if math.isnan(loss := float(losses.sum()) / len(losses)):
-            self._refuse(X, gaps)
+        return self._measure(graph, tensors, examples, fitted.single, gaps)
+
+    def _mean_loss(self, X: Matrix) -> float:
+        if math.isnan(loss := float(self._losses(X).sum()) / X.shape[0]):
+            self._refuse(X, self._accepts_gaps())
         return loss
 
     def _score(self, X: Any, clean: Any, sample_weight: Any, noise: str | None) -> float:
         X, fitted = self._input(X), self._fitted_
         if clean is None and sample_weight is None and noise is None and not is_dask(X):
             return -self._mean_loss(X)
-        intake, space, clean = self._intake(fitted), fitted.space, self._clean_input(X, clean)
+        intake, space, clean = self._fitted_intake(), fitted.space, self._clean_input(X, clean)
         data = intake.source([X], clean, as_weights(sample_weight, X.shape[0]))
         table = None
         # A bad value shows in the loss, unless noise hides it or it is in a target.
-        if noise is not None:
+        if noise is not None or self._schema_:
             intake.finite_stats(data)
+        if noise is not None:
             table = default_noise_level(noise, space.pixels).table(noise, space)
         if clean is not None:
             intake.finite_stats(data, "X_clean", targets=True)
@@ -228,7 +257,7 @@ class DenoisingAutoencoder(Autoencoder):
         """
         return self._fit(X, sample_weight, X_val, X_clean)
 
-    def denoise(self, X: Any) -> Matrix:
+    def denoise(self, X: Any) -> Any:
         """The clean rows that the model expects behind noisy ones, in the data's units."""
         return self.reconstruct(X)
 

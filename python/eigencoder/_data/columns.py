@@ -137,7 +137,7 @@ class ColumnStats(NamedTuple):
         if not gaps_allowed and self.gaps.any():
             raise ValueError(
                 f"Input {name} contains NaN in {describe(int(np.argmax(self.gaps > 0)))}. Fill or "
-                "drop the gaps; autoencoders and AnomalyDetector can also take missing='ignore'."
+                "drop the gaps, or fit with missing='ignore'."
             )
         sizes = np.where(self.lowest <= self.highest, np.maximum(-self.lowest, self.highest), 0)
         column = int(sizes.argmax())

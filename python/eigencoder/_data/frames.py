@@ -112,6 +112,20 @@ def as_frame(values: Array, like: Any, library: str, names: Sequence[Any]) -> An
     return assemble([get_pyarrow().array(column) for column in values.T], library, names, like)
 
 
+def in_library(rows: Any, library: str, like: Any, names: Sequence[Any]) -> Any:
+    """A frame or an array as a frame of "pandas" or "polars"."""
+    if (own := library_of(rows)) is None:
+        return as_frame(rows, like, library, names)
+    if own == library:
+        return rows
+    frame = nw.from_native(unbatched(rows), eager_only=True)
+    return frame.to_pandas() if library == "pandas" else frame.to_polars()
+
+
+def with_index_of(like: Any, rows: Any) -> Any:
+    return _labelled(rows, labels_of(rows), like) if is_pandas_dataframe(rows) else rows
+
+
 def frame_like(X: Any, values: Matrix) -> Any:
     """``values`` as the kind of frame that X is, with its labels; unchanged if X is no frame."""
     library = library_of(X)

@@ -35,6 +35,10 @@ def is_dask(X: Any) -> bool:
     return isinstance(X, sys.modules["dask.array"].Array)
 
 
+def is_lazy(X: Any) -> bool:
+    return is_dask(X) or is_dask_frame(X)
+
+
 def _refuse_column(name: str, column: Any, dtype: Any) -> NoReturn:
     raise ValueError(
         f"Column {column!r} of {name} has type {dtype}, which is not numeric. "

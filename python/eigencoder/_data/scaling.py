@@ -33,6 +33,15 @@ class Space(NamedTuple):
             values[1:, stats.weight == 0] = 0
         return cls(scaling, values[0], spread, values[1], values[2], pixels)
 
+    def with_codes(self, rooms: Array) -> "Space":
+        """Leaves as they are the columns that have room for the codes of levels."""
+        coded, (shift, factor, limits) = rooms > 0, self.scaling
+        assert shift is not None and factor is not None and limits is not None
+        limits = np.where(coded, [np.full(len(rooms), -1), rooms], limits)
+        return self._replace(
+            scaling=Affine(np.where(coded, 0, shift), np.where(coded, 1, factor), limits)
+        )
+
     def require_probabilities(self, given: ColumnStats) -> None:
         if self.lowest.min() < -1e-9 or self.highest.max() > 1 + 1e-9:
             raise ValueError(

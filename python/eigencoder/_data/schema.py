@@ -12,7 +12,7 @@ from .._types import Array, Matrix
 from .cells import NOTHING, NUMBERS, NUMPY_TYPES, UnreadableError, read
 from .fields import Field
 from .frames import Frame, is_dask_frame, library_of
-from .inputs import is_dask, unmask
+from .inputs import is_dask, is_lazy, unmask
 from .restoring import decoded, with_gaps_filled
 from .tally import Tally
 
@@ -21,10 +21,6 @@ _FEW_ROWS = 4
 _TILE_CELLS = 30_000  # transposed within the cache
 
 Tallies = list[Tally | None]
-
-
-def _is_lazy(X: Any) -> bool:
-    return is_dask(X) or is_dask_frame(X)
 
 
 def _open(X: Any, name: str = "X", columns: int | None = None) -> Frame:
@@ -149,7 +145,7 @@ def _merge_tallies(names: Sequence[Any], first: Tallies, second: Tallies) -> Tal
 
 def _tallies(X: Any, names: Sequence[Any], tally: Callable[..., Any], settings: Any) -> Any:
     of_rows = partial(_tally_rows, tally, settings)
-    if not _is_lazy(X):
+    if not is_lazy(X):
         return of_rows(X)
     from .chunks import reduce_rows
 
@@ -192,7 +188,7 @@ class Schema(NamedTuple):
         if frame.library == "pandas" and 0 < frame.rows <= _FEW_ROWS:
             # pandas takes longer to hand out a column than to box a few rows.
             frame = Frame.of(X.to_numpy(object))._replace(names=frame.names)
-        if _is_lazy(X):
+        if is_lazy(X):
             from .chunks import map_rows
 
             encode = partial(self.encode, dtype=dtype, name=name)

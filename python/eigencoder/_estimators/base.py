@@ -19,7 +19,16 @@ from .._backends import CORE_NAMES, choose_backend
 from .._backends.cpp import array_runner
 from .._backends.spec import UNSCALED, Affine, Backend, Examples, Table
 from .._data.columns import ColumnStats
-from .._data.inputs import READABLE, as_matrix, column_labels, for_sklearn, is_dask, result_type
+from .._data.inputs import (
+    READABLE,
+    as_matrix,
+    column_labels,
+    for_sklearn,
+    is_dask,
+    is_lazy,
+    result_type,
+)
+from .._data.schema import Schema
 from .._data.units import ErrorUnits
 from .._graph.errors import error_graph
 from .._graph.graph import Export, Graph, Network
@@ -65,11 +74,11 @@ def transaction(
 
 
 def row_wise(method: Callable[[Model, Any], Matrix]) -> Callable[[Model, Any], Matrix]:
-    """Marks a method that treats each row alone, and so maps lazily over a Dask array."""
+    """Marks a method that treats each row alone, and so maps lazily over a Dask collection."""
 
     @functools.wraps(method)
     def run(self: Model, X: Any) -> Matrix:
-        if type(X) is ndarray or not is_dask(X):
+        if type(X) is ndarray or not is_lazy(X):
             return method(self, X)
         return self._lazily(method.__name__, X)
 
@@ -78,6 +87,8 @@ def row_wise(method: Callable[[Model, Any], Matrix]) -> Callable[[Model, Any], M
 
 class Estimator(BaseEstimator, CommonParameters):
     """Files, export and other estimators know it by its three ``__eigencoder_`` methods alone."""
+
+    _schema_: Schema | None = None  # of a table with levels or dates
 
     def __eigencoder_state__(self) -> Any:
         """All that was fitted, as a record from the fitted.py of _models or _linear."""
@@ -120,15 +131,23 @@ class Estimator(BaseEstimator, CommonParameters):
     def _backend(self, X: Matrix) -> Backend:
         return choose_backend(self.backend, self.n_threads, X)
 
-    def _first_input(self, X: Any) -> Matrix:
-        """Checks training data and remembers its columns."""
-        matrix = as_matrix(X)
+    def _first_input(self, X: Any, dtype: Any = np.float64) -> Matrix:
+        """Checks training data and remembers its columns. ``dtype`` is that of encoded fields."""
+        matrix = self._as_rows(X, "X", dtype)
         if hasattr(X, "columns"):
             validate_data(self, for_sklearn(X), skip_check_array=True, y="no_validation")
         self.n_features_in_: int = matrix.shape[1]
         return matrix
 
-    def _input(self, X: Any, name: str = "X") -> Matrix:
+    def _as_rows(self, X: Any, name: str, dtype: Any) -> Matrix:
+        matrix = self._schema_.encode(X, dtype, name) if self._schema_ else as_matrix(X, name)
+        if not is_dask(matrix):
+            return matrix
+        from .._data.chunks import row_chunks
+
+        return row_chunks(matrix)
+
+    def _input(self, X: Any, name: str = "X", dtype: Any = np.float64) -> Matrix:
         """Checks data against the columns seen in training."""
         if (
             type(X) is ndarray
@@ -137,19 +156,25 @@ class Estimator(BaseEstimator, CommonParameters):
             and shape[1] == getattr(self, "n_features_in_", None)
             and X.dtype in READABLE
             and not hasattr(self, "feature_names_in_")
+            and self._schema_ is None
         ):
             return X
         self._require_fitted()
+        self._check_names(X)
+        matrix = self._as_rows(X, name, dtype)
+        if matrix.shape[1] != self.n_features_in_:
+            validate_data(self, matrix, skip_check_array=True, reset=False)
+        return matrix
+
+    def _check_names(self, X: Any) -> None:
         expected, found = column_names(self), column_labels(X)
         agree = found == expected if expected else not found or set(map(type, found)) == {int}
+        # scikit-learn words the errors and warnings, but takes long to find that there are none.
         if not agree:
             self._check_column_order(expected, found)
-        matrix = as_matrix(X, name)
-        # scikit-learn words the errors and warnings, but takes long to find that there are none.
-        if not agree or matrix.shape[1] != self.n_features_in_:
-            named = for_sklearn(X) if found else matrix
+            unnamed = np.empty((1, self.n_features_in_))
+            named = for_sklearn(X) if found else unnamed
             validate_data(self, named, skip_check_array=True, reset=False)
-        return matrix
 
     @staticmethod
     def _check_column_order(expected: list[str] | None, found: list[Any]) -> None:
@@ -165,18 +190,20 @@ class Estimator(BaseEstimator, CommonParameters):
                 )
 
     def _lazily(self, method: str, X: Any) -> Any:
-        """Maps a method that treats each row alone over a Dask array."""
-        from .._data.chunks import map_rows, thread_allowance
+        """Maps a method that treats each row alone over a Dask array or frame."""
+        from .._data.chunks import map_method, thread_allowance
 
-        X = as_matrix(X)
-        # One row finds a wrong width now, and finishes a model that solves on first use.
-        empty = getattr(self, method)(np.zeros((1, X.shape[1]), X.dtype))[:0]
         # A copy, so that a later refit does not change what is yet to be computed.
         model = copy.deepcopy(self)
         model.n_threads = thread_allowance(model.n_threads)
-        if column_names(model):
+        if isinstance(self, Encoder):
+            # The workers do not share this process's configuration.
+            model.set_output(transform=self._output_library() or "default")
+        reads_rows = method != "inverse_transform"
+        if is_dask(X) and column_names(model) and reads_rows:
+            self._check_names(X)
             del model.feature_names_in_
-        return map_rows(getattr(model, method), X, empty)
+        return map_method(getattr(model, method), X, self._schema_ if reads_rows else None)
 
     def _codes_input(self, codes: Any, width: int) -> Matrix:
         matrix = as_matrix(codes)
@@ -262,14 +289,22 @@ class _PlainOutput:
         array of shape (n_samples, code size)
         """
         if hasattr(self, "_sklearn_output_config") or get_config()["transform_output"] != "default":
+            if is_lazy(X):
+                return self._lazily("transform", X)
             return _ContainerOutput.transform(self, X)  # type: ignore[arg-type]
-        if type(X) is ndarray or not is_dask(X):
+        if type(X) is ndarray or not is_lazy(X):
             return self._transform(X)
         return self._lazily("_transform", X)
 
 
 class Encoder(_PlainOutput, _ContainerOutput, Estimator):
     """An estimator whose ``_transform`` gives codes."""
+
+    def _output_library(self) -> str | None:
+        """The kind of frame that ``set_output`` asks for."""
+        own = getattr(self, "_sklearn_output_config", {}).get("transform")
+        library = own or get_config()["transform_output"]
+        return None if library == "default" else library
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

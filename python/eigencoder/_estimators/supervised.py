@@ -8,6 +8,7 @@ from sklearn.frozen import FrozenEstimator
 from .._backends import to_host
 from .._data.inputs import as_weights
 from .._data.labels import as_targets, labelled_rows
+from .._data.schema import Schema
 from .._models import supervised
 from .._models.fitted import FittedNetwork
 from .._models.intake import Intake
@@ -35,7 +36,13 @@ class SupervisedNetwork(SupervisedParameters, NetworkEstimator):
             intake, X, self._as_targets(y, X.shape[0]), weights, self.unlabeled_label
         )
 
-    def _fitted_encoder(self) -> FittedNetwork | None:
+    def _first_schema(self, X: Any, stream: bool) -> Schema | None:
+        """An encoder knows the levels by its own codes."""
+        if encoder := self._given_encoder():
+            return encoder.__eigencoder_state__().schema
+        return super()._first_schema(X, stream)
+
+    def _given_encoder(self) -> NetworkEstimator | None:
         encoder = self.encoder
         if encoder is None:
             return None
@@ -47,6 +54,11 @@ class SupervisedNetwork(SupervisedParameters, NetworkEstimator):
                 "encoder is not fitted. Fit it first; under clone or cross-validation, wrap it in "
                 "sklearn.frozen.FrozenEstimator to keep it fitted."
             )
+        return encoder
+
+    def _fitted_encoder(self) -> FittedNetwork | None:
+        if (encoder := self._given_encoder()) is None:
+            return None
         names = column_names(encoder), column_names(self)
         if encoder.n_features_in_ != self.n_features_in_ or (all(names) and names[0] != names[1]):
             raise ValueError(
@@ -70,15 +82,15 @@ class SupervisedNetwork(SupervisedParameters, NetworkEstimator):
 
         ``X_val`` and ``y_val`` give ``validation_curve_`` and serve early stopping.
         """
-        X, intake, extra, validation = self._first_input(X), self._intake(), None, None
+        X, intake, extra, validation = self._first_rows(X), self._intake(), None, None
         rows = self._rows(intake, X, y, sample_weight)
         targets, encoder = self._first_targets(rows, None), self._fitted_encoder()
         if X_unlabeled is not None:
-            extra = self._input(X_unlabeled, "X_unlabeled")
+            extra = self._further_rows(X_unlabeled, "X_unlabeled")
         if (X_val is None) != (y_val is None):
             raise ValueError("X_val and y_val must be given together.")
         if X_val is not None:
-            validation = self._rows(intake, self._input(X_val, "X_val"), y_val, None)
+            validation = self._rows(intake, self._further_rows(X_val, "X_val"), y_val, None)
         fitted = supervised.fit(self, intake, rows, targets, encoder, extra, validation)
         self.__eigencoder_adopt__(fitted)
         return self

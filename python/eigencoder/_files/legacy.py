@@ -124,6 +124,8 @@ class Converter:
                 "pretraining": state.pop("pretrain_curves_"),
             },
             "optimizer": optimizer,
+            "schema": None,
+            "possible": None,
         }
         if "classes_" in state:
             fitted["targets"] = {

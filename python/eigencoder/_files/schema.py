@@ -11,6 +11,7 @@ from .._backends.spec import Affine, OptimizerState
 from .._data.classes import Classes, Indicators
 from .._data.columns import ColumnStats
 from .._data.heads import COUNTS, INDICATORS
+from .._data.possible import Possible
 from .._data.scaling import Space
 from .._data.survey import Survey
 from .._data.targets import Counts, Numbers
@@ -25,6 +26,7 @@ from .._models.fitted import (
     History,
 )
 from .._training.dataset import TrainingState
+from .fields import SCHEMA
 from .kinds import Entries, GraphOf, Kind, Many, Optional, Record, Tensor, Value
 
 FORMAT_VERSION = 3
@@ -94,6 +96,12 @@ _MOMENTS = Record(
 _OPTIMIZER = Record(
     TrainingState, optimizer=("moments", Optional(_MOMENTS)), steps=("steps", INTEGER)
 )
+_POSSIBLE = Record(
+    Possible,
+    lowest=("lowest", PER_COLUMN),
+    highest=("highest", PER_COLUMN),
+    whole=("whole", PER_COLUMN),
+)
 _CLASSES = Record(
     Classes,
     labels=("labels", Value(np.ndarray)),
@@ -116,11 +124,15 @@ def _checked_network(targets: Any = None, **fields: Any) -> FittedNetwork:
     if variant := _VARIANTS.get((type(targets), fields["stack"].layers[-1].activation)):
         targets = variant(*targets)
     fitted = FittedNetwork(targets=targets, **fields)
-    stack, widths = fitted.stack, fitted.stack.widths()
+    stack, widths, layout = fitted.stack, fitted.stack.widths(), fitted.stack.layout
     outputs = fitted.targets.outputs if fitted.targets else widths[0]
+    if layout:
+        layout.require_fit(len(fitted.space.mean), fitted.schema and fitted.schema.fields)
+        outputs = outputs if fitted.targets else layout.form.outputs
+    _require(bool(layout) or not fitted.schema, "the table has no layout")
     _require(widths[-1] == outputs, f"the output layer has {widths[-1]} units, not {outputs}")
     _require(0 < fitted.depth < len(stack.layers), "the code is not a hidden layer")
-    shapes = [tensor.shape for tensor in stack.coefs + stack.intercepts]
+    shapes = [tensor.shape for tensor in stack.network().trained()]
     for moments in fitted.progress.optimizer or ():
         _require(
             [a.shape for a in moments] == shapes, "the optimizer's shapes are not the network's"
@@ -140,6 +152,8 @@ def _network(**targets: tuple[str, Kind]) -> Record:
         chosen=("recipe", Value(dict)),
         history=("history", _HISTORY),
         progress=("optimizer", _OPTIMIZER),
+        schema=("schema", Optional(SCHEMA)),
+        possible=("possible", Optional(_POSSIBLE)),
         **targets,
     )
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from .._backends import on_device
 from .._data.columns import ColumnStats
 from .._data.limits import Witness
+from .._data.possible import Possible
 from .._data.scaling import Space, require_same_scale
-from .._data.survey import Readings, Survey
+from .._data.survey import Readings
 from .._training.dataset import Source
 from .._training.judging import hold_out, judges_from
 from .._types import Array, Matrix
@@ -15,7 +15,7 @@ from .initial import output_bias, random_stack
 from .intake import Intake
 from .learner import Learner, inherited_by_stream
 from .parameters import AutoencoderParameters
-from .recipe import Facts, Recipe, clean_scaling, for_autoencoder
+from .recipe import Recipe, clean_scaling, for_autoencoder
 from .rival import WORTHWHILE, linear_winner
 
 _FEWEST_FAR_ROWS = 10
@@ -37,14 +37,17 @@ def _require_probabilities(recipe: Recipe, stats: ColumnStats, surveyed: bool) -
 def _beginner(given: AutoencoderParameters, recipe: Recipe) -> Learner:
     widths, activations, mean = recipe.widths, recipe.activations, recipe.space.mean
     single, seed = recipe.main.settings.single, recipe.main.settings.seed
-    stack = random_stack(widths + widths[-2::-1], activations, given.tied, mean, single, seed)
-    stack.intercepts[-1][:] = output_bias(activations[-1], mean)
+    layout = recipe.layout
+    widths = [*widths, *widths[-2:0:-1], layout.form.outputs if layout else widths[0]]
+    stack = random_stack(widths, activations, given.tied, mean, layout, single, seed)
+    if not layout:
+        stack.intercepts[-1][:] = output_bias(activations[-1], mean)
     return Learner(given, recipe, stack)
 
 
 def _pretrain(learner: Learner, data: Source) -> None:
-    stack = learner.stack
     for depth, stage in enumerate(learner.recipe.pretraining):
+        stack = learner.stack
         mirror = stack.layers[-1 - depth]
         # The decoder's activation is used where the loss can see through it.
         hidden_relu = depth and mirror.activation == "relu"
@@ -63,7 +66,7 @@ def _train_on_while_it_helps(learner: Learner, data: Source, held: Source) -> No
         epochs, stack, earlier = len(learner.history.training), learner.stack, best
         if 2 * epochs > most:
             return
-        longer = stage._replace(settings=settings._replace(seed=settings.seed + epochs))
+        longer = stage.with_settings(seed=settings.seed + epochs)
         learner.train(data, longer.lasting(epochs), "train on", held, keep_best=True)
         if min(learner.history.validation) == best:
             learner.stack = stack
@@ -84,10 +87,16 @@ def _settle_with_rival(learner: Learner, kept: Source, held: Source, final: Sour
 
 def _learn(learner: Learner, data: Source, validation: Source | None) -> None:
     recipe, kept, held = learner.recipe, data, validation
-    if recipe.rivalled and validation is None:
-        kept, held = hold_out(data, recipe.main.settings.seed, stratify=False)
-    learner.start_from_pca(kept, decodes=True)
+    if recipe.held_out:
+        kept, held = hold_out(data, recipe.held_out, recipe.main.settings.seed, stratify=False)
+    learner.start_from_pca(kept, decodes=not recipe.layout)
     _pretrain(learner, data.without_targets())
+    if recipe.decays and held:
+        learner.train(kept, recipe.main, "train", validation)
+        learner.choose_decay(kept, held, validation)
+        if kept is not data:
+            learner.finish(data, len(learner.history.training))
+        return
     learner.train(kept, recipe.main, "train", held, keep_best=kept is not data)
     if recipe.rivalled and held:
         if kept is not data and recipe.main.objective.noise:
@@ -104,14 +113,14 @@ def fit(
     X_clean: Matrix | None,
 ) -> FittedNetwork:
     data = intake.source([X], X_clean, weights)
-    table = intake.readings(data)
+    table = observed = intake.readings(data)
     noisy, (data,) = intake.surveyed(table, _witness(table), data)
     clean = noisy
     if X_clean is not None:
         table = intake.readings(data, "X_clean", targets=True)
-        clean = Survey.of(table, given.scale, _witness(table))
+        clean = intake.survey(table, _witness(table))
         require_same_scale(noisy.stats, clean.stats, "X_clean")
-    validation = None
+    validation, intake = None, intake.having_seen(observed.stats, table.stats)
     if X_val is not None:
         validation = intake.source([X_val])
         intake.require_like(noisy, validation, "X_val")
@@ -119,14 +128,16 @@ def fit(
         data, validation = data.split(given.validation_fraction, intake.seed, stratify=False)
 
     survey, validated = clean._replace(limits=noisy.limits), validation is not None
-    facts = Facts(survey, data.rows, intake.seed, on_device(X), False, validated, data.has_targets)
+    facts = intake.facts(survey, data, X, validated=validated, has_targets=data.has_targets)
     recipe = for_autoencoder(given, facts)
     _require_probabilities(recipe, table.stats, surveyed=True)
-    inputs = recipe.space.scaling
-    outputs = inputs if clean is noisy else clean_scaling(given, clean, recipe.activations[-1])
+    inputs = outputs = recipe.space.scaling
+    if clean is not noisy and not intake.schema:
+        outputs = clean_scaling(given, clean, recipe.activations[-1])
     learner = _beginner(given, recipe)
     _learn(learner, data.scaled(inputs, outputs), validation and validation.scaled(inputs, outputs))
-    return learner.fitted(survey if given.scale else None)
+    possible = Possible.of(table.stats, table.sample)
+    return learner.fitted(survey if given.scale else None, intake.schema, possible=possible)
 
 
 def partial_fit(
@@ -141,8 +152,9 @@ def partial_fit(
     if earlier:
         survey = intake.followed(earlier.survey, batch, _witness(batch))
     else:
-        survey = Survey.of(batch, given.scale, _witness(batch))
-    facts = Facts(survey, data.rows, intake.seed, on_device(X), stream=True)
+        survey = intake.survey(batch, _witness(batch))
+    intake = intake.having_seen(batch.stats, earlier=bool(earlier and earlier.met_gaps))
+    facts = intake.facts(survey, data, X, stream=True)
     recipe = for_autoencoder(given, facts, earlier and inherited_by_stream(earlier))
     survey = survey if given.scale else None
     _require_probabilities(recipe, batch.stats, surveyed=survey is not None)
@@ -150,6 +162,9 @@ def partial_fit(
         learner = Learner(given, recipe, earlier.stack, earlier.history)
     else:
         learner = _beginner(given, recipe)
-        learner.start_from_pca(data.scaled(recipe.space.scaling), decodes=True)
+        learner.start_from_pca(data.scaled(recipe.space.scaling), decodes=not recipe.layout)
     learner.one_pass(data, recipe.space.scaling, earlier, survey)
-    return learner.fitted(survey or (earlier and earlier.survey))
+    possible = Possible.of(batch.stats, batch.sample)
+    if earlier and earlier.possible:
+        possible = earlier.possible.merge(possible)
+    return learner.fitted(survey or (earlier and earlier.survey), intake.schema, possible=possible)

@@ -20,7 +20,9 @@ from .._linear.problem import Request
 from .._training.dataset import Dataset, Source, scaled_values
 from .._training.loop import Schedule
 from .._types import Array
-from .dense import Layer, Objective, Stack
+from .dense import Stack
+from .features import as_first_layer_reads, outputs_of
+from .graphs import Layer, Objective
 from .initial import HEADROOM, carrier, output_bias
 from .recipe import units_for_linear
 
@@ -93,7 +95,7 @@ def _sample(data: Source, stack: Stack, seed: int) -> Dataset:
 
 def fit_linear(data: Source, stack: Stack, head: Head, settings: Settings) -> Linear:
     """For the same inputs, targets and loss as the network."""
-    sample = _sample(data, stack, settings.seed)
+    sample = as_first_layer_reads(_sample(data, stack, settings.seed), stack, settings.single)
     if head == NUMBERS:
         weights, bias = _ridge(sample)
     else:
@@ -136,8 +138,7 @@ def _last_sums(stack: Stack, sample: Dataset, single: bool) -> Array:
     raw = stack._replace(
         layers=(*stack.layers[:-1], stack.layers[-1]._replace(activation="identity"))
     )
-    graph, tensors = raw.network()
-    return np.asarray(sample.backend.compile(graph).measure(tensors, sample.examples, single))
+    return outputs_of(raw, sample, single)
 
 
 def tempered(stack: Stack, reference: Stack, sample: Dataset, single: bool) -> Stack:
@@ -150,10 +151,8 @@ def tempered(stack: Stack, reference: Stack, sample: Dataset, single: bool) -> S
     factor = float(
         max(_SHARES[1:], key=lambda f: (beliefs * log_softmax(f * logits, axis=1)).sum())
     )
-    coefs, intercepts, layers = stack
-    return Stack(
-        [*coefs[:-1], coefs[-1] * factor], [*intercepts[:-1], intercepts[-1] * factor], layers
-    )
+    (*coefs, weights), (*intercepts, bias) = stack.coefs, stack.intercepts
+    return stack.with_parameters([*coefs, weights * factor, *intercepts, bias * factor])
 
 
 def balanced(stack: Stack, head: Head, data: Source, settings: Settings) -> Stack:
@@ -198,7 +197,7 @@ def weigh(stack: Stack, linear: Linear, judges: Dataset, single: bool) -> tuple[
     Few or undecided rows leave both near a half. A regressor's add up to one; a classifier's need
     not, which tempers a network that is too sure of itself.
     """
-    inputs, targets, weights = judges.examples
+    inputs, targets, weights = as_first_layer_reads(judges, stack, single).examples
     assert targets is not None
     X, Y = scaled_values(inputs), scaled_values(targets)
     both = np.stack(

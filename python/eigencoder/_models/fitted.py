@@ -4,7 +4,9 @@ from typing import Any, NamedTuple
 
 from .._backends.spec import Affine
 from .._data.classes import Classes
+from .._data.possible import Possible
 from .._data.scaling import Space
+from .._data.schema import Schema
 from .._data.survey import Survey
 from .._data.targets import Numbers
 from .._training.dataset import TrainingState
@@ -31,6 +33,20 @@ class FittedNetwork(NamedTuple):
     chosen: dict[str, Any]
     history: History
     progress: TrainingState  # of partial_fit
+    schema: Schema | None = None  # None: all columns are numbers
+    possible: Possible | None = None  # for an autoencoder's fills
+
+    @property
+    def met_gaps(self) -> bool:
+        return self.chosen.get("missing") == "ignore"
+
+    def extended(self, X: Any) -> "FittedNetwork":
+        """With the levels that are new in a stream's batch."""
+        if self.schema is None or self.stack.layout is None:
+            return self
+        schema = self.schema.extended(X)
+        stack = self.stack._replace(layout=self.stack.layout.with_levels_of(schema.fields))
+        return self._replace(schema=schema, stack=stack)
 
     def scalings(self) -> tuple[Affine, Affine]:
         """Of the inputs and of the outputs."""

@@ -11,7 +11,9 @@ from .._linear import routes
 from .._linear.problem import Request
 from .._native.machine import require_memory
 from .._types import Array
-from .dense import Layer, Stack
+from .dense import Stack
+from .graphs import FIELDS, Layer
+from .layout import Layout
 
 HEADROOM = 8  # for new rows, beyond the range of a sample
 _RECTIFIERS = ("relu", "leaky_relu")
@@ -30,23 +32,37 @@ def random_weights(
 
 
 def random_stack(
-    widths: list[int], activations: list[str], tied: bool, mean: Array, single: bool, seed: int
+    widths: list[int],
+    activations: list[str],
+    tied: bool,
+    mean: Array,
+    layout: Layout | None,
+    single: bool,
+    seed: int,
 ) -> Stack:
-    """With ``tied``, the second half of the layers mirrors the first. ``mean`` is the input's."""
+    """With ``tied``, the second half of the layers mirrors the first. ``mean`` is the input's.
+
+    A table's outputs are not its inputs, so the layer that writes them is never tied.
+    """
     count = sum(a * b for a, b in pairwise(widths))
     require_memory(count * (20 if single else 40), f"A network of layer sizes {widths}")
     rng = np.random.default_rng(seed)
     coefs: list[Array] = []
     intercepts, layers = [], []
     for i, activation in enumerate(activations):
-        mirrors = tied and 2 * i >= len(activations)
+        mirrors = tied and 2 * i >= len(activations) and activation != FIELDS
         if not mirrors:
             coefs.append(random_weights(widths[i], widths[i + 1], activation, single, rng))
         intercepts.append(np.zeros(widths[i + 1], coefs[0].dtype))
-        layers.append(Layer(len(activations) - 1 - i if mirrors else i, i, mirrors, activation))
-    # Inputs that are not centred would start whole units on or off.
-    intercepts[0] -= np.einsum("i,ij->j", mean, coefs[0])
-    return Stack(coefs, intercepts, tuple(layers))
+        layers.append(
+            Layer(len(activations) - 1 - i if mirrors else len(coefs) - 1, i, mirrors, activation)
+        )
+    if layout:
+        coefs[0][layout.gap_flags] = 0  # training may never set one
+    else:
+        # Inputs that are not centred would start whole units on or off.
+        intercepts[0] -= np.einsum("i,ij->j", mean, coefs[0])
+    return Stack(coefs, intercepts, tuple(layers), layout)
 
 
 def output_bias(activation: str, mean: Array) -> Array:

@@ -1,17 +1,20 @@
 """Turns checked matrices into sources of rows, and surveys them."""
 
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
-from .._backends import choose_backend
+from .._backends import choose_backend, on_device
 from .._backends.spec import Backend, Examples, Table
 from .._data.columns import ColumnStats
 from .._data.inputs import is_dask
 from .._data.limits import Vouch
 from .._data.scaling import require_same_scale
-from .._data.survey import Readings, Survey
+from .._data.schema import Schema
+from .._data.survey import Readings, Survey, sample_size
 from .._training.dataset import Dataset, Source, readings
 from .._types import Array, Matrix
 from .parameters import NetworkParameters
+from .recipe import Facts
 
 _MOST_STRAYS = 0.05  # of the rows
 
@@ -20,7 +23,33 @@ class Intake(NamedTuple):
     given: NetworkParameters
     seed: int
     column_names: list[str] | None
-    gaps: bool
+    gaps: bool  # are allowed
+    schema: Schema | None = None
+
+    @property
+    def scale(self) -> str | None:
+        if self.schema and self.given.scale not in ("auto", "feature"):
+            raise ValueError(
+                f"scale={self.given.scale!r} needs columns of one unit, but X has categories or "
+                "dates. Leave scale at 'auto'."
+            )
+        return "feature" if self.schema else self.given.scale
+
+    def having_seen(self, *stats: ColumnStats, earlier: bool = False) -> "Intake":
+        """From here on, gaps are allowed if they were asked for or the training rows had any."""
+        found = earlier or any(own.gaps.any() for own in stats)
+        return self._replace(gaps=self.given.missing == "ignore" or found)
+
+    def _sparing_levels(self, vouch: Vouch | None) -> Vouch | None:
+        """No level's code is wild."""
+        if (schema := self.schema) is None:
+            return vouch
+        return lambda place, *far: (
+            schema.fields[place].kind == "levels" or bool(vouch and vouch(place, *far))
+        )
+
+    def survey(self, table: Readings, vouch: Vouch | None = None) -> Survey:
+        return Survey.of(table, self.scale, self._sparing_levels(vouch))
 
     def backend(self, X: Matrix) -> Backend:
         return choose_backend(self.given.backend, self.given.n_threads, X)
@@ -53,19 +82,28 @@ class Intake(NamedTuple):
         self, table: Readings, vouch: Vouch, data: Source, *parts: Source
     ) -> tuple[Survey, list[Source]]:
         """The survey of the rows fit to learn from, and those rows of data and of its parts."""
-        scale = self.given.scale
-        survey = Survey.of(table, scale, vouch)
+        survey = self.survey(table, vouch)
         strays = table.stats, survey.limits
-        kept = data.without_stray_rows(*strays, _MOST_STRAYS) if scale else data
+        kept = data.without_stray_rows(*strays, _MOST_STRAYS) if self.scale else data
         if kept is data:
             return survey, [data, *parts]
-        survey = Survey.of(self.readings(kept), scale, vouch)
+        survey = self.survey(self.readings(kept), vouch)
         return survey, [kept, *(part.without_stray_rows(*strays, 0.5) for part in parts)]
 
     def require_like(self, reference: Survey, other: Source, name: str) -> None:
-        survey = Survey.of(self.readings(other, name), self.given.scale)
+        survey = self.survey(self.readings(other, name))
         require_same_scale(reference.stats, survey.stats, name)
 
     def followed(self, earlier: Survey | None, batch: Readings, vouch: Vouch) -> Survey | None:
         """A stream's survey after this batch; None if its scaling is fixed."""
-        return earlier.extended(batch, vouch) if earlier and self.given.scale else None
+        return (
+            earlier.extended(batch, self._sparing_levels(vouch)) if earlier and self.scale else None
+        )
+
+    def facts(self, survey: Survey | None, data: Source, X: Matrix, **others: Any) -> Facts:
+        """``data`` are the rows to train the whole network on."""
+        sample = partial(data.sample, sample_size(X.shape[1]), self.seed)
+        fields = self.schema and self.schema.fields
+        return Facts(
+            survey, data.rows, self.seed, on_device(X), self.gaps, fields, sample, **others
+        )

@@ -2,16 +2,23 @@
 
 from typing import Any
 
+import numpy as np
+
 from .._backends import choose_backend
 from .._backends.spec import UNSCALED, Affine, Backend
 from .._data.columns import ColumnStats
+from .._data.possible import Possible
 from .._data.scaling import Space
+from .._data.schema import Schema
 from .._data.survey import Survey
+from .._knobs import K
 from .._training.dataset import Session, Source, TrainingState, filled_values
 from .._training.loop import train
 from .._types import Array
-from .dense import Layer, Stack
+from .dense import Stack
+from .features import as_first_layer_reads
 from .fitted import FittedNetwork, History
+from .graphs import FIELDS, Layer
 from .initial import output_bias, start_from_pca
 from .parameters import NetworkParameters
 from .recipe import Inherited, Recipe
@@ -45,20 +52,24 @@ class Learner:
         return choose_backend(self._given.backend, self._given.n_threads, None)
 
     def _sample(self, data: Source, most_rows: int) -> Array:
-        """Scaled rows, with zeros in the gaps."""
+        """As the first layer reads them."""
         rows = min(most_rows, max(64, _SAMPLE_ENTRIES // self.recipe.widths[0]))
-        return filled_values(data.sample(rows, self._settings.seed).examples.inputs)
+        sample = data.sample(rows, self._settings.seed)
+        if self.stack.layout:
+            sample = as_first_layer_reads(sample, self.stack, self._settings.single)
+        return filled_values(sample.examples.inputs)
 
     def start_from_pca(self, data: Source, decodes: bool) -> None:
         if self.recipe.from_pca and data.rows > 1:
-            stack = self.stack if decodes else self.stack.first(-1)
+            stack = self.stack if decodes else self.stack.first(len(self.recipe.widths) - 1)
             start_from_pca(self._backend(), stack, self._sample(data, 20_000), decodes)
 
     def _space_after(self, data: Source, depth: int) -> Space:
         """What the output of the first layers is like."""
         if not depth:
             return self._space
-        (graph, tensors), backend = self.stack.first(depth).network(), self._backend()
+        layers = self.stack.first(depth)._replace(layout=None)
+        (graph, tensors), backend = layers.network(), self._backend()
         sample = self._sample(data, 512)
         values = backend.compile(graph).run(
             tensors, sample, UNSCALED, UNSCALED, self._settings.single
@@ -71,19 +82,25 @@ class Learner:
         """Trains one layer as an autoencoder. Returns its decoder's weights and bias."""
         depth, stack = stage.objective.frozen_layers, self.stack
         space, coefs = self._space_after(data, depth), stack.coefs[: depth + 1]
-        if not decoder.transposed:
+        bias = output_bias(decoder.activation, space.mean)
+        if stack.layout and not depth:
+            decoder, bias = Layer(0, 0, activation=FIELDS), np.zeros(stack.layout.form.outputs)
+            coefs.append(np.zeros((coefs[0].shape[1], len(bias)), coefs[0].dtype))
+        elif not decoder.transposed:
             coefs.append(coefs[depth].T * 0.5)
         small = Stack(
             coefs,
-            [*stack.intercepts[: depth + 1], output_bias(decoder.activation, space.mean)],
+            [*stack.intercepts[: depth + 1], bias],
             (*stack.layers[: depth + 1], decoder._replace(weights=len(coefs) - 1, bias=depth + 1)),
+            stack.layout,
         )
         session = data.session(stage.network(small, space), stage.settings)
         label = f"pretrain layer {depth + 1}"
         network, losses, _ = train(data, session, stage.schedule, None, label, self.recipe.bars)
         self.history.pretraining.append(losses)
-        coefs, intercepts, _ = small.updated(network)
+        coefs, intercepts, _, layout = small.updated(network)
         stack.coefs[depth], stack.intercepts[depth] = coefs[depth], intercepts[depth]
+        self.stack = stack._replace(layout=layout)
         return coefs[-1], intercepts[-1]
 
     def train(
@@ -111,10 +128,34 @@ class Learner:
             earlier.training + losses, earlier.validation + judged, earlier.pretraining
         )
 
+    def choose_decay(self, data: Source, held: Source, validation: Source | None) -> None:
+        """Trains on under each further penalty, and keeps the weights that do best on ``held``.
+
+        A noisy table needs fifty times the penalty of a clean one, and only fresh rows can tell.
+        """
+        main, single = self.recipe.main, self._settings.single
+
+        def judged(decay: float) -> tuple[float, float, Stack]:
+            return held.mean_loss(main.network(self.stack, self._space), single), decay, self.stack
+
+        best = judged(main.settings.weight_decay)
+        for turn, decay in enumerate(self.recipe.decays, 1):
+            stage = main.with_settings(weight_decay=decay, seed=main.settings.seed + 100 * turn)
+            self.train(data, stage, "train on", validation)
+            if (own := judged(decay))[0] >= best[0]:
+                if K("stop", 1):
+                    break
+                continue
+            best = own
+        _, decay, self.stack = best
+        finish = self.recipe.finish and self.recipe.finish.with_settings(weight_decay=decay)
+        chosen = self.recipe.chosen | {"weight_decay": decay}
+        self.recipe = self.recipe._replace(chosen=chosen, finish=finish)
+
     def finish(self, data: Source, epochs_so_far: float) -> None:
         """A short run that takes in the rows that were held out."""
         assert self.recipe.finish is not None
-        epochs = max(1, round(_FINISH_LENGTH * epochs_so_far))
+        epochs = max(1, round(K("fin", _FINISH_LENGTH) * epochs_so_far))
         self.train(data, self.recipe.finish.lasting(epochs), "finish")
 
     def one_pass(
@@ -134,7 +175,13 @@ class Learner:
         self.train(data, stage, "train", session=session)
         self._progress = session.state()
 
-    def fitted(self, survey: Survey | None, targets: Any = None) -> FittedNetwork:
+    def fitted(
+        self,
+        survey: Survey | None,
+        schema: Schema | None,
+        targets: Any = None,
+        possible: Possible | None = None,
+    ) -> FittedNetwork:
         # A stream replaces its weights at once, so a copy would not repay.
         stack = self.stack if self._progress.steps else self.stack.aligned()
         return FittedNetwork(
@@ -148,4 +195,6 @@ class Learner:
             self.recipe.chosen,
             self.history,
             self._progress,
+            schema,
+            possible,
         )

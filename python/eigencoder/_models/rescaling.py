@@ -29,6 +29,11 @@ def _rescaled(stack: Stack, before: Scalings, after: Scalings, loose: Array | No
     coefs, intercepts, last = list(stack.coefs), list(stack.intercepts), stack.layers[-1]
     dtype = np.promote_types(coefs[0].dtype, np.float32)
     ratio, offset = _change(before[0], after[0], loose)
+    if layout := stack.layout:
+        # The calendar stays put, even where time runs away.
+        exact = _change(before[0], after[0], None)
+        stack = stack._replace(layout=layout.rescaled(ratio, offset, False).rescaled(*exact, True))
+        ratio, offset = layout.by_input(ratio, 1), layout.by_input(offset, 0)
     intercepts[0] = intercepts[0] + np.einsum("i,ij->j", offset, coefs[0])
     # With out=, no float64 copy of the weights is made.
     coefs[0] = np.multiply(coefs[0], ratio[:, None], out=np.empty(coefs[0].shape, dtype))

@@ -52,7 +52,7 @@ class SelfTraining(LocalSession):
 
     def _probabilities(self) -> Array:
         """Tilted towards the first epoch's class shares, so that an easy class cannot take over."""
-        graph, tensors = self._stack.updated(self.network()).network()
+        graph, tensors = self._stack.updated(self.network()).network(gaps=True)
         (parts, scaling), measure = (
             self.data.examples.inputs,
             self.data.backend.compile(graph).measure,

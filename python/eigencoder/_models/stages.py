@@ -10,7 +10,8 @@ from .._graph.graph import Network
 from .._parameters import is_sequence, per_item
 from .._training.loop import Schedule
 from .._types import Array
-from .dense import Objective, Stack
+from .dense import Stack
+from .graphs import Objective
 
 
 class NoiseLevel(NamedTuple):
@@ -53,6 +54,9 @@ class Stage(NamedTuple):
 
     def network(self, stack: Stack, space: Space) -> Network:
         return stack.learning(self.objective, self.noise_table(space))
+
+    def with_settings(self, **changes: Any) -> "Stage":
+        return self._replace(settings=self.settings._replace(**changes))
 
     def lasting(self, epochs: int) -> "Stage":
         return self._replace(schedule=self.schedule._replace(epochs=epochs))

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from .._backends import on_device
 from .._data.heads import COUNTS, INDICATORS, Head
 from .._data.scaling import Space
 from .._data.survey import Survey
@@ -10,8 +9,9 @@ from .._training.dataset import Source
 from .._training.judging import hold_out, judges_from
 from .._types import Array, Matrix
 from .blend import balanced, blend, fit_linear, tempered, weigh
-from .dense import Layer, Stack
+from .dense import Stack
 from .fitted import FittedNetwork
+from .graphs import Layer
 from .initial import output_bias, random_stack
 from .intake import Intake
 from .labelled import LabelledRows, Targets
@@ -37,7 +37,8 @@ def _beginner(
     recipe = for_supervised(given, facts, targets.outputs, head, inherited)
     spare = units_for_linear(targets.outputs, head) * recipe.rivalled
     widths = [recipe.widths[0], *(width - spare for width in recipe.widths[1:]), targets.outputs]
-    stack = random_stack(widths, recipe.activations, False, recipe.space.mean, single, facts.seed)
+    mean, layout = recipe.space.mean, recipe.layout
+    stack = random_stack(widths, recipe.activations, False, mean, layout, single, facts.seed)
     for i in range(encoder.depth if encoder else 0):
         stack.coefs[i][:], stack.intercepts[i][:] = hidden.coefs[i], hidden.intercepts[i]
     return Learner(given, recipe, stack)
@@ -92,21 +93,19 @@ def _learn_labels(
 ) -> None:
     recipe, settings = learner.recipe, learner.recipe.main.settings
     kept, held, mixture = labelled, validation, None
-    if recipe.rivalled and validation is None:
-        kept, held = hold_out(labelled, settings.seed, head.classifies)
+    if recipe.held_out:
+        kept, held = hold_out(labelled, recipe.held_out, settings.seed, head.classifies)
     learner.train(kept, recipe.main, "train", validation)
+    if recipe.decays and held:
+        learner.choose_decay(kept, held, validation)
     if recipe.rivalled and held:
-        linear, judges = (
-            fit_linear(kept, learner.stack, head, settings),
-            judges_from(held, settings.seed),
-        )
-        shares = weigh(
-            balanced(learner.stack, head, kept, settings), linear, judges, settings.single
-        )
-        if kept is not labelled:
-            learner.finish(labelled, len(learner.history.training))
-            linear = fit_linear(labelled, learner.stack, head, settings)
-        mixture = linear, shares
+        linear = fit_linear(kept, learner.stack, head, settings)
+        judges = judges_from(held, settings.seed, recipe.held_out)
+        network = balanced(learner.stack, head, kept, settings)
+        mixture = linear, weigh(network, linear, judges, settings.single)
+    if kept is not labelled:
+        learner.finish(labelled, len(learner.history.training))
+        mixture = mixture and (fit_linear(labelled, learner.stack, head, settings), mixture[1])
 
     def mixed() -> Stack:
         return blend(learner.stack, *mixture) if mixture else learner.stack
@@ -128,7 +127,7 @@ def fit(
     validation_rows: LabelledRows | None,
 ) -> FittedNetwork:
     labelled, everything, survey = rows.to_learn_from(targets, X_unlabeled)
-    validation = None
+    validation, intake = None, intake.having_seen(survey.stats)
     if validation_rows:
         validation = validation_rows.source(targets)
         intake.require_like(survey, validation, "X_val")
@@ -136,11 +135,10 @@ def fit(
         stratify = targets.head.classifies
         labelled, validation = labelled.split(given.validation_fraction, intake.seed, stratify)
     guessed = _rows_to_guess(given, labelled, everything)
-    facts = Facts(
+    facts = intake.facts(
         survey,
-        labelled.rows,
-        intake.seed,
-        on_device(rows.X),
+        labelled,
+        rows.X,
         validated=validation is not None,
         all_rows=everything.rows,
         unlabelled=len(guessed),
@@ -158,7 +156,7 @@ def fit(
     _learn_labels(
         learner, targets.head, labelled.scaled(*scalings), everything, guessed, validation
     )
-    return learner.fitted(_survey_to_keep(given, survey, encoder), targets)
+    return learner.fitted(_survey_to_keep(given, survey, encoder), intake.schema, targets)
 
 
 def first_batch(
@@ -169,12 +167,13 @@ def first_batch(
     encoder: FittedNetwork | None,
 ) -> FittedNetwork:
     data, everything, survey = rows.to_learn_from(targets, None)
-    facts = Facts(survey, data.rows, intake.seed, on_device(rows.X), True, all_rows=everything.rows)
+    intake = intake.having_seen(survey.stats)
+    facts = intake.facts(survey, data, rows.X, stream=True, all_rows=everything.rows)
     learner = _beginner(given, facts, targets, encoder)
     _start_at_the_mean(learner.stack, data, targets)
     learner.start_from_pca(everything.scaled(learner.recipe.space.scaling), decodes=False)
     learner.one_pass(data, targets.scaling, None, None)
-    return learner.fitted(_survey_to_keep(given, survey, encoder), targets)
+    return learner.fitted(_survey_to_keep(given, survey, encoder), intake.schema, targets)
 
 
 def later_batch(
@@ -187,9 +186,10 @@ def later_batch(
     data = rows.source(targets)
     batch = intake.readings(rows.inputs(data, targets))
     survey = intake.followed(earlier.survey, batch, rows.witness(data))
-    facts = Facts(survey, data.rows, intake.seed, on_device(rows.X), stream=True)
+    intake = intake.having_seen(batch.stats, earlier=earlier.met_gaps)
+    facts = intake.facts(survey, data, rows.X, stream=True)
     inherited = inherited_by_stream(earlier)
     recipe = for_supervised(given, facts, targets.outputs, targets.head, inherited)
     learner = Learner(given, recipe, earlier.stack, earlier.history)
     learner.one_pass(data, targets.scaling, earlier, survey)
-    return learner.fitted(survey or earlier.survey, targets)
+    return learner.fitted(survey or earlier.survey, intake.schema, targets)

@@ -6,24 +6,25 @@ from .._graph.graph import Network
 from .dataset import Dataset, Source
 
 _SHARE = 0.15
-_FEWEST, _MOST = 2, 400
+_FEWEST, _MOST, _MOST_FOR_A_CLOSE_CALL = 2, 400, 2000
 
 
 def can_spare_judges(rows: int) -> bool:
     return rows > 2 * _FEWEST
 
 
-def held_out_rows(rows: int) -> int:
-    return round(min(max(_SHARE * rows, _FEWEST), _MOST))
+def held_out_rows(rows: int, close_call: bool) -> int:
+    """It takes more rows to tell one penalty from another than a network from a linear model."""
+    return round(min(max(_SHARE * rows, _FEWEST), _MOST_FOR_A_CLOSE_CALL if close_call else _MOST))
 
 
-def hold_out(data: Source, seed: int, stratify: bool) -> tuple[Source, Source]:
+def hold_out(data: Source, count: int, seed: int, stratify: bool) -> tuple[Source, Source]:
     """The rows to train on, and those to judge by."""
-    return data.split(held_out_rows(data.rows) / data.rows, seed, stratify)
+    return data.split(count / data.rows, seed, stratify)
 
 
-def judges_from(data: Source, seed: int) -> Dataset:
-    return data.sample(_MOST, seed)
+def judges_from(data: Source, seed: int, count: int = 0) -> Dataset:
+    return data.sample(max(count, _MOST), seed)
 
 
 def clearly_beats(

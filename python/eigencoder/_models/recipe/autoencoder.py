@@ -4,9 +4,10 @@ from ..._backends.spec import Affine
 from ..._data.pictures import looks_like_ink
 from ..._data.scaling import Space, choose_space
 from ..._data.survey import Survey
+from ..._knobs import K
 from ..._parameters import is_sequence
 from ..._training.judging import can_spare_judges
-from ..dense import Objective
+from ..graphs import FIELDS, Objective
 from ..parameters import AutoencoderParameters
 from ..stages import NoiseLevel, Stage
 from .choices import Choices, Facts, Inherited, Recipe
@@ -14,6 +15,7 @@ from .rules import Rules, epochs_for
 
 # The loss sums over the pixels, so the penalty that balances it grows with them.
 _DECAY_PER_PIXEL = 5e-7
+_TABLE_PRIORS = eval(K("priors", "(3,)"))
 
 
 def _output_activation(given: AutoencoderParameters, survey: Survey, choose: Choices) -> str:
@@ -39,6 +41,52 @@ def _reconstruction_space(
     return choose_space(survey, scale, bounded, clamped=given.scale is not None)
 
 
+def _for_table(given: AutoencoderParameters, rules: Rules, inherited: Inherited | None) -> Recipe:
+    """Each field has its own output and loss."""
+    if given.loss != "squared_error" or given.output_activation not in ("auto", "identity"):
+        raise ValueError(
+            "X has categories or dates, so each column has its own output and loss. Leave loss and "
+            "output_activation at their defaults."
+        )
+    choose, facts, noise = rules.choose, rules.facts, given.noise
+    choose("output_activation", "identity")
+    if facts.survey:
+        space = rules.table_space(facts.survey)
+    else:
+        assert inherited is not None
+        choose.inherited_scale(space := inherited.space)
+    fills = facts.gaps and noise in (None, "masking") and not facts.has_targets
+    if fills and choose.free("noise_level"):
+        noise, level = "masking", NoiseLevel(choose("noise_level", K("mask", 0.2)), "data")
+    else:
+        noise, level = noise or ("masking" if fills else None), rules.noise_level(noise, space)
+    decays = rules.decays(_TABLE_PRIORS if fills else ())
+    decay, *others = decays or [inherited.chosen.get("weight_decay", 0.0) if inherited else 0.0]
+    dropout = float(choose("input_dropout", 0.0)), float(choose("dropout", K("drop", 0.0)))
+    noise = None if facts.has_targets else noise
+    shown = K("shown", 0.1) if fills else 1.0
+    objective = Objective(given.loss, facts.has_targets, facts.gaps, noise, dropout, shown=shown)
+
+    def on(rows: int) -> Stage:
+        epochs = rules.epochs("epochs", epochs_for(rows, K("effort", 6000), K("most", 200)), 1)
+        trim = float(given.trim_fraction)
+        return rules.stage(rows, epochs, rules.widths[0], objective, level, decay, trim)
+
+    held_out = rules.held_out(bool(others))
+    main, pretraining = on(facts.rows - held_out), rules.pretraining_epochs(facts.rows)
+    return rules.recipe(
+        activations=[*rules.activations, *rules.activations[-2::-1], FIELDS],
+        space=space,
+        from_pca=choose("init", "random") == "pca",
+        pretraining=rules.pretraining(facts.rows, pretraining, Objective(), space, decay),
+        main=main,
+        finish=rules.finish(on(facts.rows)) if held_out else None,
+        held_out=held_out,
+        rivalled=False,
+        decays=tuple(others),
+    )
+
+
 def for_autoencoder(
     given: AutoencoderParameters, facts: Facts, inherited: Inherited | None = None
 ) -> Recipe:
@@ -46,6 +94,8 @@ def for_autoencoder(
     choose, widths, encoder, rows = rules.choose, rules.widths, rules.activations, facts.rows
     linear_code = len(encoder) > 1 and not is_sequence(given.activation) and not inherited
     encoder[-1] = choose("code_activation", "identity" if linear_code else encoder[-1])
+    if facts.fields:
+        return _for_table(given, rules, inherited)
     if inherited:
         choose("output_activation", output := inherited.output_activation)
         space = inherited.space
@@ -57,7 +107,7 @@ def for_autoencoder(
     else:
         choose.inherited_scale(space)
 
-    noise, gaps, decay = given.noise, given.missing == "ignore", 0.0
+    noise, gaps, decay = given.noise, facts.gaps, 0.0
     if noise is not None and given.scale is not None and output == "sigmoid" and space.pixels:
         rules.widest, decay = max(1, rules.widest // 4), _DECAY_PER_PIXEL * widths[0]
     decay = inherited.chosen.get("weight_decay", decay) if inherited else decay
@@ -93,7 +143,8 @@ def for_autoencoder(
             rows, epochs, widths[0], objective, level, decay, float(given.trim_fraction)
         )
 
-    main = on(rules.kept_rows(rivalled))
+    held_out = rules.held_out(rivalled)
+    main = on(rows - held_out)
     stages = rules.pretraining(rows, pretraining, Objective(given.loss, gaps=gaps), space, decay)
     return rules.recipe(
         activations=[*encoder, *encoder[-2::-1], output],
@@ -101,7 +152,10 @@ def for_autoencoder(
         from_pca=from_pca,
         pretraining=stages,
         main=main,
-        finish=rules.finish(on(rows)) if rivalled else None,
+        finish=rules.finish(on(rows)) if held_out else None,
+        held_out=held_out,
+        rivalled=rivalled,
+        decays=(),
     )
 
 

@@ -1,13 +1,16 @@
 """What a recipe is, what it is made from, and the record of its choices."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ..._data.fields import Field
 from ..._data.scaling import Space
 from ..._data.survey import Survey
 from ..._parameters import CommonParameters
+from ..._training.dataset import Dataset
 from ..._training.progress import Bars, is_watched
 from ..dense import Stack
+from ..layout import Layout
 from ..stages import Stage
 
 _SILENT_SECONDS = 2
@@ -20,6 +23,9 @@ class Facts(NamedTuple):
     rows: int  # to train the whole network on
     seed: int
     on_device: bool
+    gaps: bool  # are accepted
+    fields: Sequence[Field] | None  # None if all columns are numbers
+    sample: Callable[[], Dataset]  # of the rows, not scaled
     stream: bool = False  # one pass of partial_fit
     validated: bool = False  # the user's rows judge the fit
     has_targets: bool = False
@@ -42,17 +48,16 @@ class Recipe(NamedTuple):
     widths: list[int]  # from the input to the last hidden layer of the encoder
     activations: list[str]  # of all layers
     space: Space
+    layout: Layout | None
     from_pca: bool
     pretraining: list[Stage]  # one per hidden layer, or none
     main: Stage
     bars: Bars
     finish: Stage | None  # takes in the rows that were held out
+    held_out: int  # rows that judge, unless the user gives some
+    rivalled: bool  # a linear model takes part
+    decays: tuple[float, ...]  # to try after the main run's, in turn
     self_training: Stage | None = None
-
-    @property
-    def rivalled(self) -> bool:
-        """Whether a linear model takes part, and rows that were held out decide."""
-        return self.finish is not None
 
 
 class Choices:

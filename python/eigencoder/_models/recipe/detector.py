@@ -17,9 +17,10 @@ class DetectorRecipe(NamedTuple):
 
 
 def for_detector(
-    given: CommonParameters, estimator: Any, survey: Survey, on_device: bool
+    given: CommonParameters, estimator: Any, survey: Survey, on_device: bool, gaps: bool
 ) -> DetectorRecipe:
     choose = Choices(given, on_device)
+    choose("missing", "ignore" if gaps else "error")
     own = estimator.trim_fraction if isinstance(estimator, AutoencoderParameters) else 0
     trim = choose("trim_fraction", _TRIM_FRACTION if estimator is None else float(own))
     return DetectorRecipe(choose.made, choose.scale(survey), float(trim))

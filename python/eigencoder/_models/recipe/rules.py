@@ -1,23 +1,30 @@
 """The rules that all networks share."""
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from ..._backends import CORE_NAMES
 from ..._backends.spec import Settings
-from ..._data.scaling import Space
+from ..._data.scaling import Space, choose_space
+from ..._data.survey import Survey
+from ..._knobs import K
 from ..._native import NATIVE_BFLOAT16
 from ..._parameters import is_sequence, per_item
-from ..._training.judging import held_out_rows
+from ..._training.dataset import scaled_values
+from ..._training.judging import can_spare_judges, held_out_rows
 from ..._training.loop import Schedule
 from ..._training.progress import Bars
-from ..dense import Objective
+from ..graphs import Objective
+from ..layout import Layout, lay_out
 from ..parameters import NetworkParameters
 from ..stages import NoiseLevel, Stage
 from .choices import Choices, Facts, Inherited, Recipe
 
 _FINISH_RATE = 0.7  # beside that of the main run
+_MOST_RAMPS, _RAMPS_IN_ALL = K("ramps", 32), K("all", 1024)
 
 
 def default_noise_level(noise: str | None, pixels: bool) -> NoiseLevel:
@@ -67,6 +74,30 @@ class Rules:
             depth = len(self.widths) - 1
             self.activations = per_item("activation", given.activation, depth, "hidden layers")
         self.widest = max(self.widths)  # which sets Adam's rate
+        self.layout = inherited.hidden.layout if inherited else None
+        self.choose("missing", "ignore" if facts.gaps else "error")
+
+    def table_space(self, survey: Survey) -> Space:
+        """For a table with levels or dates, whose layout it also settles."""
+        fields = self.facts.fields
+        assert fields is not None
+        rooms = np.array([max(field.room, field.kind == "levels") for field in fields])
+        space = choose_space(survey, self.choose("scale", "feature")).with_codes(rooms)
+        if self.layout is None:
+            sample = scaled_values(self.facts.sample().scaled(space.scaling).examples.inputs)
+            ramps = min(_MOST_RAMPS, _RAMPS_IN_ALL // max(np.count_nonzero(rooms == 0), 1))
+            self.use(lay_out(fields, space, sample, int(ramps), self.single))
+        return space
+
+    def use(self, layout: Layout) -> None:
+        self.layout, self.widths[0] = layout, layout.inputs
+
+    def decays(self, priors: Sequence[float]) -> tuple[float, ...]:
+        """None, unless held-out rows may choose a table's penalty."""
+        free = all(map(self.choose.free, ("epochs", "weight_decay"))) and not self.facts.stream
+        if not (self.facts.fields and free and can_spare_judges(self.facts.rows)):
+            return ()
+        return tuple(prior / max(self.facts.rows, K("fewest", 500)) for prior in priors)
 
     def epochs(self, name: str, automatic: int, in_stream: int) -> int:
         return int(self.choose(name, in_stream if self.facts.stream else automatic))
@@ -151,9 +182,9 @@ class Rules:
             )
         return stages
 
-    def kept_rows(self, rivalled: bool) -> int:
-        rows = self.facts.rows
-        return rows - held_out_rows(rows) if rivalled and not self.facts.validated else rows
+    def held_out(self, judged: bool) -> int:
+        wanted = judged and not self.facts.validated
+        return held_out_rows(self.facts.rows, close_call=bool(self.facts.fields)) if wanted else 0
 
     def recipe(self, **decisions: Any) -> Recipe:
         made, earlier = self.choose.made, self._inherited.chosen if self._inherited else {}
@@ -163,4 +194,4 @@ class Rules:
         ):
             made[name] = earlier[name]
         bars = Bars() if self.facts.stream else self.choose.bars
-        return Recipe(chosen=made, widths=self.widths, bars=bars, **decisions)
+        return Recipe(chosen=made, widths=self.widths, layout=self.layout, bars=bars, **decisions)

@@ -2,19 +2,23 @@
 
 from ..._data.heads import Head
 from ..._data.scaling import choose_space
+from ..._knobs import K
 from ..._training.judging import can_spare_judges
-from ..dense import Objective
+from ..graphs import Objective
+from ..layout import flagging
 from ..parameters import SupervisedParameters
 from ..stages import NoiseLevel, Stage
 from .choices import Facts, Inherited, Recipe
 from .rules import Rules, epochs_for
 
 _MANY_IMAGES = 20_000  # from here on, heavy dropout leaves a network short of its best fit
+_TABLE_PRIORS = eval(K("priors", "(50, 12, 3, 0.75)"))
+_TABLE_PRIOR = 10.0
 
 
-def _label_decay(labels: float, given: SupervisedParameters, pixels: bool) -> float:
+def _label_decay(labels: float, given: SupervisedParameters, pixels: bool, mixed: bool) -> float:
     """A fixed prior counts for less with each label. Pixels rely more on dropout."""
-    prior, most = (0.3, 2e-4) if pixels else (2.0, 0.02)
+    prior, most = (0.3, 2e-4) if pixels else (_TABLE_PRIOR if mixed else 2.0, 0.02)
     return 0.0 if given.scale is None else min(most, prior / labels)
 
 
@@ -22,6 +26,8 @@ def _label_dropout(rules: Rules, rows: int, pixels: bool, classifies: bool) -> t
     first, rest = (0.15, 0.2) if pixels and rows >= _MANY_IMAGES else (0.2 * pixels, 0.3)
     # A picture keeps its class when it loses pixels, but not its measurements.
     first *= classifies
+    if rules.facts.fields:
+        rest = K("drop", 0.2)
     # A stream's rows are new, and after a fit a few units may carry the whole linear model.
     rest *= not rules.facts.stream or (pixels and classifies)
     # A narrow layer has no units to spare.
@@ -43,13 +49,20 @@ def for_supervised(
 ) -> Recipe:
     rules = Rules(given, facts, inherited)
     choose, rows, classifies = rules.choose, facts.rows, head.classifies
-    if facts.survey:
+    if facts.survey and facts.fields:
+        space = rules.table_space(facts.survey)
+    elif facts.survey:
         space = choose_space(facts.survey, choose.scale(facts.survey))
+        # That a cell is missing often says something.
+        if not (inherited or space.pixels) and facts.survey.stats.gaps.any():
+            rules.use(flagging(facts.survey.stats.gaps))
     else:
         assert inherited is not None
         choose.inherited_scale(space := inherited.space)
     pixels = space.pixels
-    decay = _label_decay(rows, given, pixels)
+    decay, *others = (decays := rules.decays(_TABLE_PRIORS)) or [
+        _label_decay(rows, given, pixels, bool(facts.fields))
+    ]
     if facts.stream:
         decay = inherited.chosen.get("weight_decay", 0.0) if inherited else 0.0
 
@@ -62,33 +75,41 @@ def for_supervised(
 
     noise = "gaussian" if given.input_noise else None
     level = NoiseLevel(given.input_noise, "scaled")
+    effort = (K("effort", 4000), K("most", 50)) if facts.fields else (10_000, 100)
 
     def on(rows: int, decay: float, dropout: tuple[float, float], counted: int = 0) -> Stage:
-        epochs = rules.epochs("epochs", epochs_for(counted or rows, 10_000, 100), 1)
-        objective = Objective(head.loss, True, False, noise, dropout)
+        epochs = rules.epochs("epochs", epochs_for(counted or rows, *effort), 1)
+        objective = Objective(head.loss, True, facts.gaps, noise, dropout)
         return rules.stage(rows, epochs, outputs, objective, level, decay)
 
-    kept = rules.kept_rows(rivalled)
+    held_out = rules.held_out(rivalled or bool(decays))
+    kept = rows - held_out
     main = on(kept, decay, _label_dropout(rules, kept, pixels, classifies))
     dropout = _label_dropout(rules, rows, pixels, classifies)
     self_training = None
     if head.exclusive and facts.unlabelled > rows and main.schedule.epochs:
         both = rows + facts.unlabelled
         # Guessed labels are mostly right for pictures, and worth less in a table.
-        lighter = _label_decay(both if pixels else (both * rows) ** 0.5, given, pixels)
+        lighter = _label_decay(
+            both if pixels else (both * rows) ** 0.5, given, pixels, bool(facts.fields)
+        )
         # The lesson is agreement between a damaged row and the whole one, so damage it more.
         damage = float(choose("input_dropout", 0.35 if pixels else 0.1))
         self_training = on(facts.all_rows, lighter, (damage, dropout[1]), both)
-    if inherited:
-        choose("pretrain_epochs", 0)
-    epochs = 0 if inherited else rules.pretraining_epochs(facts.all_rows)
-    stages = rules.pretraining(facts.all_rows, epochs, Objective(), space, decay)
+    if inherited or (facts.fields and facts.all_rows <= K("pre", 1.0) * rows):
+        epochs = int(choose("pretrain_epochs", 0)) * (not inherited)
+    else:
+        epochs = rules.pretraining_epochs(facts.all_rows)
+    stages = rules.pretraining(facts.all_rows, epochs, Objective(gaps=facts.gaps), space, decay)
     return rules.recipe(
         activations=[*rules.activations, head.activation],
         space=space,
         from_pca=choose("init", "random") == "pca" and not inherited,
         pretraining=stages,
         main=main,
-        finish=rules.finish(on(rows, decay, dropout)) if rivalled else None,
+        finish=rules.finish(on(rows, decay, dropout)) if held_out else None,
+        held_out=held_out,
+        rivalled=rivalled,
+        decays=tuple(others),
         self_training=self_training,
     )
