@@ -85,6 +85,7 @@ foreach(isa IN LISTS EIGENCODER_ISAS)
     cpp/linear/columns.cpp
     cpp/linear/decompositions.cpp
     cpp/linear/divide.cpp
+    cpp/linear/gaussians.cpp
     cpp/linear/moments.cpp
     cpp/linear/pair_scatter.cpp
     cpp/linear/reduction.cpp

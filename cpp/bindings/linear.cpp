@@ -1,6 +1,7 @@
 #include "bindings/convert.hpp"
 #include "linear/columns.hpp"
 #include "linear/decompositions.hpp"
+#include "linear/gaussians.hpp"
 #include "linear/moments.hpp"
 #include "linear/sparse.hpp"
 #include "linear/symmetry.hpp"
@@ -134,6 +135,21 @@ py::object cholesky_of(py::handle array) {
   return definite ? py::object(factor.array) : py::none();
 }
 
+py::tuple gaussians_of(py::handle triangles, py::handle vectors, bool inverted, int threads) {
+  const DenseView precisions = float64_matrix(triangles);
+  const DenseView pulls = float64_matrix(vectors);
+  require(precisions.rows == pulls.rows && 2 * precisions.cols == pulls.cols * (pulls.cols + 1),
+          "expected a triangle for each vector");
+  const Result means(pulls.rows, pulls.cols);
+  const Result covariances(inverted ? pulls.rows : 0, precisions.cols);
+  const Result log_determinants(pulls.rows, 1);
+  compute(threads, [&](Resources resources) {
+    gaussians(precisions, pulls, means.output, inverted ? covariances.output : Output{},
+              log_determinants.output, resources);
+  });
+  return py::make_tuple(means.array, covariances.array, log_determinants.array);
+}
+
 }  // namespace
 
 void bind_linear(py::module_& module) {
@@ -150,6 +166,7 @@ void bind_linear(py::module_& module) {
   module.def("largest_eigenpairs", &largest_eigenpairs_of);
   module.def("qr", &qr_of);
   module.def("cholesky", &cholesky_of);
+  module.def("gaussians", &gaussians_of);
 }
 
 }  // namespace eigencoder::bindings

@@ -12,13 +12,14 @@ from .array_graph import ArrayProgram
 from .array_trainer import ArrayTrainer
 from .device import Host
 from .reader import Reader, slices
-from .spec import Examples, Operand, OptimizerState, Settings, Table
+from .spec import Examples, Gaussians, Operand, OptimizerState, Settings, Table
 
 # float32 holds a sum of this many products of 8-bit integers exactly.
 _SINGLE_BLOCK_ROWS = 256
 # Ctrl-C waits for a LAPACK call, so a long QR goes in steps of about this many products.
 _STEP_WORK = 2**30
 _MIRRORED_ROWS = 128
+_LEAST_PIVOT = 1e-15  # beside its diagonal entry; a smaller one is rounding
 
 
 def _triangular_factor_in_steps(matrix: Array) -> Array:
@@ -169,3 +170,20 @@ class ArrayBackend:
                 return self.device.to_host(self.xp.linalg.cholesky(self.xp.asarray(matrix))).T
         except np.linalg.LinAlgError:
             return None
+
+    def gaussians(self, precisions: Array, pulls: Array, inverted: bool) -> Gaussians:
+        """On the host: the systems are small, and their results are used there."""
+        size = pulls.shape[1]
+        first, second = np.tril_indices(size)
+        matrices = np.empty((len(pulls), size, size))
+        matrices[:, first, second] = matrices[:, second, first] = precisions
+        # With a unit diagonal, pivoting does not depend on the units.
+        roots = np.sqrt(matrices.diagonal(0, 1, 2))
+        matrices = matrices / roots[:, None] / roots[..., None] + _LEAST_PIVOT * np.eye(size)
+        means = np.linalg.solve(matrices, (pulls / roots)[..., None])[..., 0] / roots
+        logs = np.linalg.slogdet(matrices)[1] + 2 * np.log(roots).sum(axis=1)
+        if not inverted:
+            return Gaussians(means, precisions[:0], logs[:, None])
+        inverses = np.linalg.inv(matrices) / roots[:, None] / roots[..., None]
+        symmetric = (inverses[:, first, second] + inverses[:, second, first]) / 2
+        return Gaussians(means, symmetric, logs[:, None])

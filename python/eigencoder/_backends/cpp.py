@@ -9,7 +9,7 @@ from .._graph.graph import Graph, Network, remembered
 from .._native import core
 from .._native.machine import default_threads
 from .._types import Array, Matrix
-from .spec import Affine, Examples, Operand, OptimizerState, Settings, Table
+from .spec import Affine, Examples, Gaussians, Operand, OptimizerState, Settings, Table
 
 # Training leaves bfloat16 for good once its rounding makes up this share of the squared residuals.
 _MOST_ROUNDING = 0.003
@@ -207,3 +207,7 @@ class CppBackend:
 
     def cholesky(self, matrix: Array) -> Array | None:
         return core.cholesky(np.ascontiguousarray(matrix))
+
+    def gaussians(self, precisions: Array, pulls: Array, inverted: bool) -> Gaussians:
+        threads = self._threads(precisions.size)
+        return Gaussians(*core.gaussians(_aligned(precisions), _aligned(pulls), inverted, threads))

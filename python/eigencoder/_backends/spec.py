@@ -86,6 +86,14 @@ class Operand(NamedTuple):
     single: bool = False
 
 
+class Gaussians(NamedTuple):
+    """One in each row. A symmetric matrix is its lower triangle, row by row."""
+
+    means: Array
+    covariances: Array  # without rows, unless they were asked for
+    log_determinants: Array  # of the precisions, as a column
+
+
 class Program(Protocol):
     """A compiled graph. It reads the tensors at each call, so that edits to them take effect.
 
@@ -160,3 +168,6 @@ class Backend(Protocol):
 
     def cholesky(self, matrix: Array) -> Array | None:
         """The upper factor, or None if the matrix is not positive definite."""
+
+    def gaussians(self, precisions: Array, pulls: Array, inverted: bool) -> Gaussians:
+        """Solves precision @ mean = pull in each row. No row's result depends on the others."""
