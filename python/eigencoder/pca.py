@@ -1,6 +1,7 @@
 """Principal component analysis and the linear autoencoder."""
 
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,11 +9,13 @@ from numpy import ndarray  # np.ndarray is slow to look up, beside the time of o
 
 from ._backends import beside, namespace_of
 from ._backends.spec import UNSCALED, Affine
-from ._data.inputs import FLOAT32
+from ._data.inputs import FLOAT32, result_type
 from ._data.units import ErrorUnits
 from ._estimators.attributes import per_column
-from ._estimators.base import row_wise
+from ._estimators.base import column_names, row_wise
+from ._estimators.gaps import SubspaceWithGaps, replaced
 from ._estimators.subspace import Subspace, as_layer
+from ._linear.conditional import Normal
 from ._linear.fitted import Decomposition, FittedSubspace
 from ._linear.projection import DECODER, ENCODER
 from ._parameters import AUTO, FLAG, RANDOM_STATE, integer, number, one_of, parameter
@@ -46,7 +49,7 @@ def _variances_of(fitted: Decomposition) -> Array:
 
 
 @dataclass(eq=False, repr=False)
-class PCA(Subspace):
+class PCA(SubspaceWithGaps):
     """Principal component analysis, accurate on every shape of data.
 
     A drop-in replacement for scikit-learn's. The solver is chosen by the data's shape, estimates
@@ -61,6 +64,9 @@ class PCA(Subspace):
     standardize : bool, default=False
         Divide each column by its standard deviation first. A column that is constant up to
         the rounding of its values counts as a constant.
+    missing : {"error", "ignore"}, default="error"
+        With "ignore", ``fit`` estimates the components of the complete table from the observed
+        cells, and the other methods take rows with gaps (NaN, null or masked).
     copy, svd_solver, tol, iterated_power, n_oversamples, power_iteration_normalizer, random_state
         Accepted as in scikit-learn. They do not change the result, and X is never written.
     backend, n_threads, verbose
@@ -71,6 +77,9 @@ class PCA(Subspace):
     components_ : array of shape (n_components_, n_features_in_)
         Orthonormal axes, each with its largest entry positive.
     explained_variance_, explained_variance_ratio_, singular_values_ : arrays of (n_components_,)
+    loadings_ : array or DataFrame of shape (n_features_in_, n_components_)
+        Each axis times its standard deviation; with ``standardize``, the correlations of the
+        columns with the codes. A pandas frame if the fit had column names and pandas is installed.
     mean_ : array of shape (n_features_in_,)
     scale_ : array of shape (n_features_in_,), or None without ``standardize``
     noise_variance_ : float
@@ -203,6 +212,8 @@ class PCA(Subspace):
 
     def _transform(self, X: Any) -> Matrix:
         X, fitted = self._input(X), self._as_fitted_
+        if self.missing != "error":
+            X = self._filled(X)[0]
         # The usual case, without the calls that would show in the time of one row.
         if (
             self.components_ is fitted.axes
@@ -224,7 +235,20 @@ class PCA(Subspace):
         floor = max(variances.max(initial=0) * float(np.finfo(self._axes().dtype).eps) ** 2, 1e-290)
         return np.where(variances > 0, variances, floor), float(self.noise_variance_) or floor
 
-    def _matrix(self, along: Array, across: float, units: Array | None) -> Array:
+    def _normal(self) -> Normal:
+        axes, fitted = self._axes().astype(np.float64), self._unedited()
+        if fitted:
+            # Beside no variance, an entry that is only rounding would pass for a firm relation.
+            constant = fitted.columns.constant(self._single_)
+            axes[np.outer(np.square(axes[:, constant]).sum(axis=1) < 0.5, constant)] = 0
+        along, kept = self._variances() if len(axes) else np.zeros(1), len(axes) / axes.shape[1]
+        across = float(self.noise_variance_) if kept < 1 else 0.0
+        if fitted and not across and kept < 1 and len(axes) >= fitted.columns.rows - 1:
+            # The rows ran out, not the noise. Without any, a new row's fills would be wild.
+            across = float(np.median(along)) * kept
+        return Normal(as_layer(axes), along, across)
+
+    def _model_matrix(self, along: Array, across: float, units: Array | None) -> Array:
         axes = self._axes()
         dtype, across = axes.dtype, across if len(axes) < self.n_features_in_ else 0.0
         axes = axes if units is None else axes * units
@@ -237,10 +261,35 @@ class PCA(Subspace):
         matrix.reshape(-1)[:: len(matrix) + 1] += across if units is None else across * units**2
         return matrix
 
+    @property
+    def loadings_(self) -> Any:
+        self._require_fitted()
+        axes, variances, fitted = self._axes(), self._variances(), self._decomposition_
+        if fitted and fitted.scaling.factor is not None:
+            # scale_ divides by the number of rows, and a correlation must do so throughout.
+            variances = variances * (fitted.columns.degrees_of_freedom / fitted.columns.weight)
+        loadings = (axes.T * np.sqrt(variances)).astype(axes.dtype, copy=False)
+        if (names := column_names(self)) is None or find_spec("pandas") is None:
+            return loadings
+        import pandas
+
+        return pandas.DataFrame(loadings, index=names, columns=self.get_feature_names_out())
+
+    @row_wise
+    def hotelling_t2(self, X: Any) -> Matrix:
+        """Each row's squared Mahalanobis distance from the mean, within the kept components.
+
+        Components without variance add nothing.
+        """
+        X = self._filled(self._input(X))[0]
+        codes = self._codes(X, self._axes() * _whitening(self._deviations())).astype(np.float64)
+        largest = float(np.finfo(result_type(X)).max)
+        return namespace_of(X).minimum((codes * codes).sum(axis=1), largest).astype(result_type(X))
+
     def get_covariance(self) -> Array:
         """The covariance matrix of the probabilistic PCA model, in the data's units."""
         self._require_fitted()
-        return self._matrix(
+        return self._model_matrix(
             self._variances(), self.noise_variance_, self._scaling().inverse().factor
         )
 
@@ -248,7 +297,7 @@ class PCA(Subspace):
         """The inverse of :meth:`get_covariance`, or its pseudo-inverse if it is singular."""
         self._require_fitted()
         along, across = self._density_variances()
-        return self._matrix(
+        return self._model_matrix(
             np.where(self._variances() > 0, 1 / along, 0),
             1 / across if self.noise_variance_ else 0.0,
             self._scaling().factor,
@@ -256,8 +305,8 @@ class PCA(Subspace):
 
     @row_wise
     def score_samples(self, X: Any) -> Matrix:
-        """Each row's log-density under the probabilistic PCA model."""
-        X = self._input(X)
+        """Each row's log-density under the probabilistic PCA model; that of its observed cells."""
+        X, gaps = self._filled(self._input(X))
         along, across = self._density_variances()
         axes, scaling, single = self._axes(), self._scaling(), X.dtype == FLOAT32
         discarded = self.n_features_in_ - len(axes)
@@ -271,7 +320,12 @@ class PCA(Subspace):
             log_volume -= 2 * np.log(scaling.factor).sum()
         lowest = float(np.finfo(np.float32).min) if single else -np.inf
         densities = namespace_of(X).maximum(-0.5 * (distances + float(log_volume)), lowest)
-        return densities.astype(np.float32) if single else densities
+        densities = densities.astype(np.float32) if single else densities
+        if gaps is None:
+            return densities
+        units = np.log(2 * np.pi) - (0 if scaling.factor is None else 2 * np.log(scaling.factor))
+        log_volumes = (~np.isnan(gaps.observed) * units).sum(axis=1)
+        return replaced(densities, gaps.places, -0.5 * (gaps.solved.deviances + log_volumes))
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean log-density of the rows."""

@@ -74,17 +74,8 @@ class Subspace(Encoder):
         if is_dask(X):
             self._absorb(X, sample_weight)
             self._adopt_summary()
-            return self
-        weights = as_weights(sample_weight, X.shape[0])
-        if weights is None:
-            request = self._request(X.shape[0], X.shape[0])
         else:
-            request = self._request(int(np.count_nonzero(weights)), weights.sum())
-        try:
-            spectrum, self._summary_ = routes.solve(self._backend(X), X, weights, request)
-        except NotFinite:
-            self._refuse(X)
-        self._adopt(spectrum, request)
+            self._solve(X, as_weights(sample_weight, X.shape[0]))
         return self
 
     @transaction(fresh=False)
@@ -157,6 +148,17 @@ class Subspace(Encoder):
             )
         return Request(count, self._centre, self._standardizes(), self._single_, wanted == "mle")
 
+    def _solve(self, X: Matrix, weights: Array | None) -> None:
+        if weights is None:
+            request = self._request(X.shape[0], X.shape[0])
+        else:
+            request = self._request(int(np.count_nonzero(weights)), weights.sum())
+        try:
+            spectrum, self._summary_ = routes.solve(self._backend(X), X, weights, request)
+        except NotFinite:
+            self._refuse(X)
+        self._adopt(spectrum, request)
+
     def _absorb(self, X: Matrix, sample_weight: Any) -> None:
         summarizer = Summarizer(
             self._request(None), self.backend, self.n_threads, column_names(self)
@@ -209,7 +211,8 @@ class Subspace(Encoder):
             block /= factor
         return Summary(rows, weight, mean, np.zeros_like(mean), None, (block,))
 
-    def _adopt(self, spectrum: Spectrum, request: Request) -> None:
+    def _adopt(self, spectrum: Spectrum, request: Request, unresolved: float = 0) -> None:
+        """A variance below ``unresolved`` times that of its columns counts as none."""
         columns, (squares, axes), remainder = spectrum
         spread = columns.spread(columns.factor(request))
         total = float(np.add.reduce(spread))
@@ -217,7 +220,7 @@ class Subspace(Encoder):
             raise ValueError(
                 "The variances overflow float32. Rescale the data, or convert it to float64."
             )
-        resolution = RESOLUTION[request.single]
+        resolution = max(RESOLUTION[request.single], unresolved)
         if squares[-1] <= resolution * total:
             squares = np.where(
                 squares > resolution * (axes * axes * spread).sum(axis=1), squares, 0
@@ -294,7 +297,10 @@ class Subspace(Encoder):
     @row_wise
     def reconstruction_error(self, X: Any) -> Matrix:
         """Each row's sum of squared differences from its reconstruction, in the data's units."""
-        X, units = self._input(X), ErrorUnits.of_data(self._scaling())
+        return self._errors(self._input(X))
+
+    def _errors(self, X: Matrix) -> Matrix:
+        units = ErrorUnits.of_data(self._scaling())
         return self._squared_errors(self._autoencoder(), X, units, X.dtype == FLOAT32)
 
     def _autoencoder(self) -> Network:

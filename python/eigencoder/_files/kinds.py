@@ -91,6 +91,8 @@ class Record:
 
     def read(self, node: Any, file: Reading) -> Any:
         fields = self._fields.items()
+        # An older file lacks the optional keys that were added since.
+        node = {key: None for _, (key, kind) in fields if isinstance(kind, Optional)} | node
         return self._build(**{name: kind.read(node[key], file) for name, (key, kind) in fields})
 
 

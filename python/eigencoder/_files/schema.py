@@ -10,6 +10,7 @@ import numpy as np
 from .._backends.spec import Affine, OptimizerState
 from .._data.classes import Classes
 from .._data.columns import ColumnStats
+from .._data.possible import Possible
 from .._data.scaling import Space
 from .._data.survey import Survey
 from .._data.targets import Numbers
@@ -146,6 +147,12 @@ _SUMMARY = Record(
     scatter=("scatter", Optional(Tensor("columns", "columns"))),
     blocks=("blocks", Many(Tensor(None, "columns"), tuple)),
 )
+_POSSIBLE = Record(
+    Possible,
+    lowest=("lowest", PER_COLUMN),
+    highest=("highest", PER_COLUMN),
+    whole=("whole", PER_COLUMN),
+)
 _COLUMN_TOTALS = Record(
     Columns,
     rows=("rows", INTEGER),
@@ -182,6 +189,7 @@ def _subspace(**attributes: tuple[str, Kind]) -> Record:
         summary=("summary", Optional(_SUMMARY)),
         decomposition=("decomposition", Optional(_DECOMPOSITION)),
         attributes=("result", public),
+        possible=("possible", Optional(_POSSIBLE)),
     )
 
 

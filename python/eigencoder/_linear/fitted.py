@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from .._backends.spec import Affine
+from .._data.possible import Possible
 from .._types import Array
 from .problem import Columns
 from .summary import Summary
@@ -23,3 +24,4 @@ class FittedSubspace(NamedTuple):
     summary: Summary | None
     decomposition: Decomposition | None  # None until a summary is solved
     attributes: dict[str, Any]  # the public ones, which users may have assigned
+    possible: Possible | None = None  # what a gap may be filled with

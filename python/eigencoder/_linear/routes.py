@@ -24,7 +24,7 @@ from .scatter import ROUNDING, Pairs, Scatter, squares_fit
 from .summary import Summary, shifted_scatter
 
 # Up to this width a fit keeps its scatter matrix, so that partial_fit can go on from it.
-_WIDEST_RESUMABLE = 1024
+WIDEST_RESUMABLE = 1024
 # Below this many multiply-adds, float32 and iteration have nothing to save.
 _SMALL_WORK = 2_000_000
 
@@ -60,7 +60,7 @@ def _solve_tall(
             backend, scatter.scaled(factor), request, rank, None if single else measure
         )
         if solved is not None:
-            resumable = solved.trusted and X.shape[1] <= _WIDEST_RESUMABLE
+            resumable = solved.trusted and X.shape[1] <= WIDEST_RESUMABLE
             return Spectrum(columns, solved.pairs, solved.remainder), summary if resumable else None
     raise NotFinite
 
