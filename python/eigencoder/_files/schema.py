@@ -203,6 +203,7 @@ def _subspace(**attributes: tuple[str, Kind]) -> Record:
         summary=("summary", Optional(_SUMMARY)),
         decomposition=("decomposition", Optional(_DECOMPOSITION)),
         attributes=("result", public),
+        possible=("possible", Optional(_POSSIBLE)),
     )
 
 
