@@ -7,7 +7,9 @@ from hypothesis import settings
 from sklearn.datasets import load_digits
 
 import strict_cupy
+from eigencoder._backends.array_trainer import ArrayTrainer
 from eigencoder._backends.device import Gpu
+from eigencoder._backends.recorded_trainer import RecordedTrainer
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
@@ -42,10 +44,27 @@ def _why_no_gpu():
     return None
 
 
+def _use_stand_in(monkeypatch):
+    """Each step is recorded, to show that it can be. Its kernels are idle, and arrays take it."""
+    for name, module in strict_cupy.MODULES.items():
+        monkeypatch.setitem(sys.modules, name, module)
+    record = RecordedTrainer.train
+
+    def train(*arguments):
+        record(*arguments)
+        return ArrayTrainer.train(*arguments)
+
+    monkeypatch.setattr(RecordedTrainer, "train", train)
+
+
+@pytest.fixture
+def stand_in(monkeypatch):
+    _use_stand_in(monkeypatch)
+
+
 def _activate(request, monkeypatch):
     if request.param == "strict":
-        for name, module in strict_cupy.MODULES.items():
-            monkeypatch.setitem(sys.modules, name, module)
+        _use_stand_in(monkeypatch)
         return "cupy"
     if request.param == "cupy" and _why_no_gpu():
         # Asked for by name, a missing GPU must not look like a pass.

@@ -4,6 +4,7 @@ Like CuPy's, its arrays refuse implicit conversion to NumPy and refuse to mix wi
 It offers only functions that CuPy has. It cannot show that a kernel compiles, or how fast it runs.
 """
 
+import contextlib
 import operator
 import types
 
@@ -13,11 +14,12 @@ import scipy.sparse
 FUNCTIONS = """absolute arange arcsinh argsort concatenate cosh cumsum divide einsum empty exp full
 isfinite isinf isnan log log1p log2 matmul maximum minimum ones rint searchsorted sinh sqrt stack
 tanh where zeros zeros_like""".split()
-METHODS = (
-    "all any argmax argmin astype clip copy diagonal max mean min reshape sum transpose".split()
-)
+METHODS = "all any argmax argmin astype clip copy diagonal fill max mean min reshape sum transpose".split()
 traffic = {"to_host": 0, "to_device": 0}
 memory = {"free": 2**34}
+device = types.SimpleNamespace(compute_capability="75", attributes={"MultiProcessorCount": 4})
+# Kernels do nothing, unless a test puts a function here: see emulated_gpu.py.
+kernels = {"launch": lambda source, blocks, *arguments: None, "captured": None}
 
 
 def _unwrap(value):
@@ -36,6 +38,10 @@ def _wrap(value):
 
 def _lifted(function):
     def call(*args, **kwargs):
+        if kernels["captured"] is not None:
+            assert function is operator.iadd, "a graph must not allocate"
+            kernels["captured"].append(lambda: call(*args, **kwargs))
+            return args[0]
         with np.errstate(all="ignore"):
             return _wrap(function(*_unwrap(args), **{k: _unwrap(v) for k, v in kwargs.items()}))
 
@@ -59,6 +65,11 @@ class ndarray:
                 _wrap(getattr(self._values, name)) if name == "T" else getattr(self._values, name)
             )
         raise AttributeError(name)
+
+    @property
+    def data(self):
+        assert self._values.flags.c_contiguous
+        return types.SimpleNamespace(ptr=self._values.ctypes.data)
 
     def get(self):
         traffic["to_host"] += 1
@@ -106,6 +117,28 @@ def _fuse(kernel_name):
     return decorate
 
 
+def _raw_kernel(source, name, options):
+    def launch(grid, block, arguments):
+        if kernels["captured"] is None:
+            kernels["launch"](source, *grid, *arguments)
+        else:
+            kernels["captured"].append(lambda: launch(grid, block, arguments))
+
+    return launch
+
+
+class _Stream(contextlib.nullcontext):
+    def __init__(self, non_blocking):
+        super().__init__(self)
+
+    def begin_capture(self):
+        kernels["captured"] = []
+
+    def end_capture(self):
+        calls, kernels["captured"] = kernels["captured"], None
+        return types.SimpleNamespace(launch=lambda: [call() for call in calls])
+
+
 class _Csr:
     def __init__(self, matrix):
         assert scipy.sparse.issparse(matrix)
@@ -133,10 +166,13 @@ MODULES = {
         asarray=_asarray,
         asnumpy=lambda array: array.get() if isinstance(array, ndarray) else np.asarray(array),
         fuse=_fuse,
+        RawKernel=_raw_kernel,
         add=_space(at=_lifted(np.add.at)),
         linalg=_space(**{n: _lifted(getattr(np.linalg, n)) for n in ("cholesky", "eigh", "qr")}),
         cuda=_space(
-            runtime=_space(getDeviceCount=lambda: 1, memGetInfo=lambda: (memory["free"], 2**34))
+            Device=lambda: device,
+            Stream=_Stream,
+            runtime=_space(getDeviceCount=lambda: 1, memGetInfo=lambda: (memory["free"], 2**34)),
         ),
         get_default_memory_pool=lambda: _space(free_bytes=lambda: 0),
         **{name: _lifted(getattr(np, name)) for name in FUNCTIONS},

@@ -61,12 +61,6 @@ def test_other_backends_refuse_device_arrays(cupy):
         ec.PCA(backend="cpp").fit(cupy.ones((3, 2)))
 
 
-@pytest.fixture
-def stand_in(monkeypatch):
-    for name, module in strict_cupy.MODULES.items():
-        monkeypatch.setitem(sys.modules, name, module)
-
-
 @pytest.mark.usefixtures("stand_in")
 def test_steps_do_not_touch_the_host():
     def transfers(batch_size):

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .._native import NATIVE_BFLOAT16
 from .._types import Array, Matrix
 from .cpp import CppBackend
 from .spec import Backend
@@ -44,7 +45,17 @@ def choose_backend(name: str, n_threads: int | None, X: Matrix) -> Backend:
         return _DEFAULT if n_threads is None else CppBackend(n_threads)
     from .array import ArrayBackend
     from .device import Gpu, Host
+    from .gpu import GpuBackend
 
     if name not in BACKENDS:
         raise ValueError(f"backend must be one of {BACKENDS}; got {name!r}.")
-    return ArrayBackend(Host() if name == "numpy" else Gpu())
+    return ArrayBackend(Host()) if name == "numpy" else GpuBackend(Gpu())
+
+
+def has_bfloat16(name: str, data_on_device: bool) -> bool:
+    """Whether the backend that would be chosen multiplies such numbers in hardware."""
+    if name == "cupy" or data_on_device:
+        from .device import Gpu
+
+        return Gpu().has_bfloat16()
+    return NATIVE_BFLOAT16 and name in CORE_NAMES

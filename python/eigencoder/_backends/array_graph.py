@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from .._graph import random
 from .._graph.arrays import Step
 from .._graph.graph import Graph, Network
 from .._graph.op import Traced
@@ -96,9 +97,8 @@ class ArrayProgram:
         result, finite = (xp if stays else np).empty((inputs.rows, model.width), dtype), True
         with device.arithmetic():
             for rows in slices(inputs.rows, model.block_rows):
-                step = Step(
-                    device.arrays, model.dtype, model.tensors, read(rows), seed, rows.start, True
-                )
+                given = model.dtype, model.tensors, read(rows), random.key_of(seed)
+                step = Step(device.arrays, *given, rows.start, watches=True)
                 y = model.forward(step)[self._graph.nodes[-1].name][0]
                 y = y if factor is None else y * factor
                 y = y if shift is None else y + shift

@@ -1,7 +1,7 @@
-"""Trains a graph on NumPy or CuPy."""
+"""Trains a graph on arrays, a call at a time."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -79,6 +79,7 @@ class ArrayTrainer:
     ) -> None:
         self._device, self._settings, xp = device, settings, device.xp
         self._model = model = ResidentNetwork(device, network, examples, settings.single)
+        self._batches_at_once = max(1, model.block_rows // settings.batch_size)
         self._shapes = {
             model.graph.tensors[i]: network.tensors[i].shape for i in model.graph.trained
         }
@@ -103,44 +104,42 @@ class ArrayTrainer:
             start += views[name].size
         return views
 
-    def _batches(
-        self, examples: Examples, order: Array
-    ) -> Iterator[tuple[dict[str, Matrix | None], Matrix]]:
-        """With the rows' weights. Many reach the device at once, so no step waits for them."""
-        batch, model, xp = self._settings.batch_size, self._model, self._device.xp
-        read = model.reader(examples)
-        for chunk in slices(len(order), max(1, model.block_rows // batch) * batch):
+    def _chunks(
+        self, examples: Examples, order: Array, size: int
+    ) -> Iterator[dict[str, Matrix | None]]:
+        """The scaled tables and the rows' "weights". Many batches reach the device at once."""
+        read, xp, dtype = self._model.reader(examples), self._device.xp, self._model.dtype
+        for chunk in slices(len(order), size):
             rows = order[chunk]
-            tables = read(rows)
             if examples.weights is None:
-                weights = xp.ones((len(rows), 1), model.dtype)
+                weights = xp.ones((len(rows), 1), dtype)
             else:
-                weights = xp.asarray(examples.weights[rows, None], dtype=model.dtype)
-            for part in slices(len(rows), batch):
-                own = {key: None if table is None else table[part] for key, table in tables.items()}
-                yield own, weights[part]
+                weights = xp.asarray(examples.weights[rows, None], dtype=dtype)
+            yield read(rows) | {"weights": weights}
 
-    def _step(self, tables: dict[str, Matrix | None], key: int, first_row: int = 0) -> Step:
-        model = self._model
-        return Step(
-            self._device.arrays,
-            model.dtype,
-            model.tensors,
-            tables,
-            key,
-            first_row,
-            gradients=self._gradients,
-        )
+    def _batches(self, examples: Examples, order: Array) -> Iterator[dict[str, Matrix | None]]:
+        batch = self._settings.batch_size
+        for tables in self._chunks(examples, order, self._batches_at_once * batch):
+            for part in slices(len(tables["inputs"]), batch):
+                yield {key: None if table is None else table[part] for key, table in tables.items()}
 
-    def _backpropagate(self, step: Step, weights: Matrix, rows: int) -> Matrix:
-        """Returns the summed loss, and leaves the gradient of that over ``rows`` in its vector."""
+    def _step(self, tables: dict[str, Matrix | None], key: Any, first_row: int = 0) -> Step:
+        given = self._model.dtype, self._model.tensors, tables, key, first_row
+        return Step(self._device.arrays, *given, gradients=self._gradients)
+
+    def _without_worst(self, step: Step, shares: Matrix, losses: Matrix, count: int) -> Matrix:
+        shares[step.xp.argsort(losses[:, 0])[-count:]] = 0
+        return shares
+
+    def _backpropagate(self, step: Step, rows: int) -> Matrix:
+        """Returns the weighted losses, and gives the step the gradient of their sum / ``rows``."""
         # A tape outlives its step. Freed all at once, its pages would go back to the system.
         self._tape = tape = self._model.forward(step)
-        graph = self._model.graph
+        graph, weights = self._model.graph, step.tables["weights"]
         first, *others = (tape[name][0] for name in graph.losses)
         losses, shares = sum(others, first), weights * step.dtype(1 / rows)
         if ignored := int(self._settings.trim_fraction * len(losses)):
-            shares[step.xp.argsort(losses[:, 0])[-ignored:]] = 0
+            shares = self._without_worst(step, shares, losses, ignored)
         deltas = dict.fromkeys(graph.losses, shares)
         for name, sources, wanted in _backward_order(graph):
             value, backward = tape[name]
@@ -149,45 +148,53 @@ class ArrayTrainer:
             for source, part in zip(sources, backward(delta, wanted), strict=True):
                 if part is not None:
                     deltas[source] = deltas[source] + part if source in deltas else part
-        return (losses * weights).sum(dtype=np.float64)
+        return losses * weights
 
-    def _add_penalties(self) -> None:
-        model, settings = self._model, self._settings
+    def _add_penalties(self, step: Step) -> None:
+        graph, settings = self._model.graph, self._settings
         strengths = settings.weight_decay, settings.weight_elimination
-        for place in model.graph.penalised if any(strengths) else ():
-            name, slope = model.graph.tensors[place], self._device.arrays.kernel(_penalty_gradient)
-            self._gradients[name] += slope(model.tensors[name], *map(model.dtype, strengths))
+        for place in graph.penalised if any(strengths) else ():
+            name, slope = graph.tensors[place], step.arrays.kernel(_penalty_gradient)
+            step.gradients[name] += slope(step.tensors[name], *map(step.dtype, strengths))
 
-    def _update(self, rate: float, step: int) -> None:
-        number, momentum = self._model.dtype, self._settings.momentum
-        kernel, state = self._device.arrays.kernel, (self._values, self._gradient, self._velocity)
+    def _by_step(self, rates: Array, steps_taken: int) -> tuple[Array, Array, Array]:
+        """Each step's random key, rate and epsilon. Adam's bias corrections fold into the last two."""
+        steps, settings = steps_taken + np.arange(len(rates)), self._settings
+        correction = np.sqrt(1 - _SQUARES_DECAY ** (steps + 1))
+        if settings.optimizer != "sgd":
+            rates = rates * correction / (1 - settings.momentum ** (steps + 1))
+        keys, dtype = random.split(random.key_of(settings.seed), steps), self._model.dtype
+        return keys, rates.astype(dtype), (_EPSILON * correction).astype(dtype)
+
+    def _update(self, step: Step, state: Sequence[Matrix], rate: Any, epsilon: Any) -> None:
+        """``state`` is the values, their gradient, the velocity and the mean square."""
+        momentum = step.dtype(self._settings.momentum)
         if self._settings.optimizer == "sgd":
-            kernel(_sgd)(*state, number(rate), number(momentum))
-            return
-        # Both bias corrections fold into the rate and epsilon.
-        correction = (1 - _SQUARES_DECAY**step) ** 0.5
-        constants = rate * correction / (1 - momentum**step), momentum, _EPSILON * correction
-        kernel(_adam)(*state, self._mean_square, *map(number, constants))
+            step.arrays.kernel(_sgd)(*state[:3], rate, momentum)
+        else:
+            step.arrays.kernel(_adam)(*state, rate, momentum, epsilon)
 
-    def train(self, examples: Examples, order: Array, rates: Array, steps_taken: int) -> float:
+    def train(self, examples: Examples, order: Array, rates: Array, steps_taken: int) -> Any:
         total = self._device.xp.zeros(())
+        state = self._values, self._gradient, self._velocity, self._mean_square
+        steps = zip(self._batches(examples, order), *self._by_step(rates, steps_taken), strict=True)
         with self._device.arithmetic():
-            for i, (tables, weights) in enumerate(self._batches(examples, order)):
-                step = self._step(tables, random.split(self._settings.seed, steps_taken + i))
-                total += self._backpropagate(step, weights, len(weights))
-                self._add_penalties()
-                self._update(rates[i], steps_taken + i + 1)
-        return float(total)
+            for tables, key, rate, epsilon in steps:
+                step = self._step(tables, key)
+                total += self._backpropagate(step, len(tables["inputs"])).sum(dtype=np.float64)
+                self._add_penalties(step)
+                self._update(step, state, rate, epsilon)
+        return total
 
     def gradients(self, examples: Examples) -> tuple[float, list[Array]]:
         rows, settings, total = examples.inputs.rows, self._settings, self._device.xp.zeros(())
         begun: set[str] = set()
         with self._device.arithmetic():
-            for i, (tables, weights) in enumerate(self._batches(examples, np.arange(rows))):
-                step = self._step(tables, settings.seed, i * settings.batch_size)
+            for i, tables in enumerate(self._batches(examples, np.arange(rows))):
+                step = self._step(tables, random.key_of(settings.seed), i * settings.batch_size)
                 step.begun = begun
-                total += self._backpropagate(step, weights, rows)
-            self._add_penalties()
+                total += self._backpropagate(step, rows).sum(dtype=np.float64)
+            self._add_penalties(step)
         return float(total), self._export(self._gradient)
 
     def _export(self, vector: Matrix) -> list[Array]:

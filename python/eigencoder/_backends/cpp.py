@@ -9,10 +9,17 @@ from .._graph.graph import Graph, Network, remembered
 from .._native import core
 from .._native.machine import default_threads
 from .._types import Array, Matrix
-from .spec import Affine, Examples, Gaussians, Operand, OptimizerState, Settings, Table
+from .spec import (
+    MOST_ROUNDING,
+    Affine,
+    Examples,
+    Gaussians,
+    Operand,
+    OptimizerState,
+    Settings,
+    Table,
+)
 
-# Training leaves bfloat16 for good once its rounding makes up this share of the squared residuals.
-_MOST_ROUNDING = 0.003
 _STEPS_PER_LOOK = 128  # a look costs about one step
 
 
@@ -126,7 +133,7 @@ class CppTrainer:
             if self._settings.bfloat16:
                 since_look = self._rounded_steps % _STEPS_PER_LOOK
                 if not since_look and (
-                    self._trainer.rounding_share(given, order, self._threads) > _MOST_ROUNDING
+                    self._trainer.rounding_share(given, order, self._threads) > MOST_ROUNDING
                 ):
                     self._go_on_in_float32(examples)
                 count = min(count, _STEPS_PER_LOOK - since_look)

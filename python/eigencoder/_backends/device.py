@@ -65,6 +65,9 @@ class Gpu(Host):
         # The default name is the function's, and a partial one has none.
         return cupy.fuse(kernel_name="eigencoder_formula")(formula)
 
+    def has_bfloat16(self) -> bool:
+        return int(self.xp.cuda.Device().compute_capability) >= 80
+
     def resident(self, matrix: Matrix) -> Matrix:
         """Uploads a dense matrix if it leaves room for the work; the rest is streamed."""
         if not isinstance(matrix, np.ndarray):

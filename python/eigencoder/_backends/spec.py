@@ -5,10 +5,13 @@ one row per row of data live where the data does.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from .._graph.graph import Graph, Network
 from .._types import Array, Matrix
+
+# Training leaves bfloat16 for good once its rounding makes up this share of the squared residuals.
+MOST_ROUNDING = 0.003
 
 
 class Affine(NamedTuple):
@@ -114,8 +117,11 @@ class Program(Protocol):
 class Trainer(Protocol):
     """Its lists have an array per trained tensor."""
 
-    def train(self, examples: Examples, order: Array, rates: Array, steps_taken: int) -> float:
-        """Takes a step per batch of ``order``; returns the sum of the rows' weighted losses."""
+    def train(self, examples: Examples, order: Array, rates: Array, steps_taken: int) -> Any:
+        """Takes a step per batch of ``order``; returns the sum of the rows' weighted losses.
+
+        That number may be on a device, which is still working on it.
+        """
 
     def gradients(self, examples: Examples) -> tuple[float, list[Array]]:
         """The sum of the rows' weighted losses, and the gradient of their mean plus penalties."""

@@ -33,7 +33,7 @@ class Step:
     dtype: Any
     tensors: dict[str, Matrix]
     tables: dict[str, Matrix | None]  # the scaled "inputs" and "targets"
-    key: int  # of the random field
+    key: Any  # of the random field, in uint64
     first_row: int = 0  # within the batch
     watches: bool = False  # for values that are not finite
     finite: Any = True
@@ -56,9 +56,11 @@ class Step:
             function(*arguments, out=self.gradients[name])
 
     def uniform(self, stream: int, shape: tuple[int, int]) -> Matrix:
-        first, second = random.key_halves(random.split(self.key, stream), self.first_row * shape[1])
-        positions = self.xp.arange(shape[0] * shape[1], dtype="uint32").reshape(shape)
-        return self.arrays.kernel(random.uniform, self.dtype)(positions, first, second)
+        (rows, cols), xp = shape, self.xp
+        starts = xp.arange(self.first_row, self.first_row + rows, dtype="uint32")[:, None] * cols
+        halves = random.key_halves(random.split(self.key, stream))
+        draw = self.arrays.kernel(random.uniform, self.dtype)
+        return draw(starts, xp.arange(cols, dtype="uint32"), *halves)
 
     def normal(self, stream: int, shape: tuple[int, int]) -> Matrix:
         return self.arrays.kernel(random.normal_quantile)(self.uniform(stream, shape))

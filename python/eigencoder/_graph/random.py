@@ -6,7 +6,6 @@ import numpy as np
 
 from .._types import Matrix
 
-_WORD, _HALF_WORD = 2**64, 2**32
 # (quantile / v)^2 as a polynomial in log2(1 - v^2), where v = 2u - 1; the highest degree first.
 _SQUARED_RATIO = (
     -2.34551e-08,
@@ -20,22 +19,32 @@ _SQUARED_RATIO = (
 )
 
 
-def split(key: int, label: int) -> int:
-    """The key of an independent field for each label (the SplitMix64 finaliser)."""
-    z = (key + 0x9E3779B97F4A7C15 * (label + 1)) % _WORD
-    z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9 % _WORD
-    z = (z ^ (z >> 27)) * 0x94D049BB133111EB % _WORD
+def key_of(seed: int) -> np.uint64:
+    return np.uint64(seed % 2**64)
+
+
+@np.errstate(over="ignore")
+def split(key: Any, label: Any) -> Any:
+    """The key of an independent field for each label (the SplitMix64 finaliser), in uint64."""
+    z = key + (np.uint64(label) + 1) * 0x9E3779B97F4A7C15
+    z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9
+    z = (z ^ (z >> 27)) * 0x94D049BB133111EB
     return z ^ (z >> 31)
 
 
-def key_halves(key: int, first_position: int) -> tuple[np.uint32, np.uint32]:
-    return np.uint32((key + first_position) % _HALF_WORD), np.uint32(key // _HALF_WORD)
+def key_halves(key: Any) -> tuple[Any, Any]:
+    return key.astype(np.uint32), (key >> 32).astype(np.uint32)
 
 
-def uniform(xp: Any, dtype: Any, positions: Matrix, first: np.uint32, second: np.uint32) -> Matrix:
-    """Values in (0, 1), by Wellons's "lowbias32" hash, with half of the key at each round."""
+def uniform(
+    xp: Any, dtype: Any, starts: Matrix, columns: Matrix, first: Any, second: Any
+) -> Matrix:
+    """Values in (0, 1), by Wellons's "lowbias32" hash, with half of the key at each round.
+
+    A position is its row's start plus its column.
+    """
     word = np.uint32
-    x = positions + first
+    x = starts + first + columns
     x ^= x >> word(16)
     x *= word(0x7FEB352D)
     x += second

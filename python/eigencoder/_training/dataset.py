@@ -331,7 +331,7 @@ class LocalSession:
             )
             self.steps += count
             advance(len(rows))
-        return total
+        return float(total)
 
     def run_epoch(self, rates: Rates, advance: Advance) -> float:
         data, total = self.data, 0.0

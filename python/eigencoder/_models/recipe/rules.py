@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ..._backends import CORE_NAMES
+from ..._backends import has_bfloat16
 from ..._backends.spec import Settings
 from ..._data.scaling import Space, choose_space
 from ..._data.survey import Survey
 from ..._knobs import K
-from ..._native import NATIVE_BFLOAT16
 from ..._parameters import is_sequence, per_item
 from ..._training.dataset import scaled_values
 from ..._training.judging import can_spare_judges, held_out_rows
@@ -121,8 +120,8 @@ class Rules:
         """bfloat16 halves the products' time, and rounds the weights at the start and each step."""
         weights = sum(map(operator.mul, self.widths, self.widths[1:]))
         repays = batch >= 16 and rows_in_all >= 16 * batch and batch * weights >= 500_000
-        on_core = self.given.backend in CORE_NAMES and not self.facts.on_device
-        narrow = "bfloat16" if NATIVE_BFLOAT16 and on_core and repays else "float32"
+        repays = repays and has_bfloat16(self.given.backend, self.facts.on_device)
+        narrow = "bfloat16" if repays else "float32"
         return str(self.choose("precision", narrow if self.single else "float64"))
 
     def stage(
