@@ -38,23 +38,13 @@ def with_faiss(X: Any, k: int) -> Any:
     return values / (len(X) - 1)
 
 
-def with_torch(X: Any, k: int, device: str) -> Contenders:
+def with_torch(X: Any, k: int) -> Any:
     import torch
 
-    data = torch.from_numpy(X).to(device)
-
-    def floats() -> Any:
-        return data if data.is_floating_point() else data.float()
-
-    def low_rank() -> Any:
-        sigma = torch.pca_lowrank(floats(), min(k + 10, *X.shape), niter=4)[1]
-        return (sigma[:k] ** 2 / (len(X) - 1)).cpu().numpy()
-
-    def covariance() -> Any:
-        return torch.linalg.eigh(torch.cov(floats().T))[0].flip(0)[:k].cpu().numpy()
-
-    on_gpu = {"PyTorch, cov + eigh": covariance} if device == "cuda" else {}
-    return {"torch.pca_lowrank": low_rank} | on_gpu
+    data = torch.from_numpy(X)
+    floats = data if data.is_floating_point() else data.float()
+    sigma = torch.pca_lowrank(floats, min(k + 10, *X.shape), niter=4)[1]
+    return (sigma[:k] ** 2 / (len(X) - 1)).numpy()
 
 
 def fit_contenders(X: Any, k: float | None, backend: str) -> Contenders:
@@ -62,9 +52,8 @@ def fit_contenders(X: Any, k: float | None, backend: str) -> Contenders:
         return lambda: cls(k, **options).fit(data).explained_variance_
 
     sparse = scipy.sparse.issparse(X)
-    data = __import__("cupy").asarray(X) if backend == "cupy" and not sparse else X
     contenders = {
-        OURS: variances(ec.PCA, data, backend=backend),
+        OURS: variances(ec.PCA, backend=backend),
         "scikit-learn": variances(decomposition.PCA),
     }
     if k is None and X.dtype == np.float32:
@@ -79,7 +68,7 @@ def fit_contenders(X: Any, k: float | None, backend: str) -> Contenders:
     if installed("faiss") and min(X.shape) < 2000:
         contenders["faiss"] = partial(with_faiss, X, k)
     if installed("torch"):
-        contenders |= with_torch(X, k, "cuda" if backend == "cupy" else "cpu")
+        contenders["torch.pca_lowrank"] = partial(with_torch, X, k)
     return contenders
 
 

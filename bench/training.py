@@ -17,7 +17,6 @@ CASES = [
     Case("tied 784-500, masking, 10,000 rows, batch 20", 10_000, (784, 500), True, 0.3, 20),
     Case("untied 30-16-8, 200,000 rows, batch 32", 200_000, (30, 16, 8), False, 0, 32),
 ]
-LARGE_BATCH = Case("tied 784-500, masking, batch 4,096", 61_440, (784, 500), True, 0.3, 4096)
 
 # The peers read these as they load.
 _HELD_TO_AVX2 = {
@@ -50,12 +49,11 @@ def model_for(case: Case, **changes: Any) -> Autoencoder:
 
 
 def contenders_for(case: Case, X: Any, backend: str) -> dict[str, Callable[[], float]]:
-    def ours(data: Any = X, **changes: Any) -> Callable[[], float]:
-        return lambda: model_for(case, **changes).fit(data).loss_curve_[-1]
+    def ours(**changes: Any) -> Callable[[], float]:
+        return lambda: model_for(case, **changes).fit(X).loss_curve_[-1]
 
-    on_gpu = backend == "cupy"
-    has_bfloat16 = on_gpu or INSTRUCTION_SET == "avx512_bf16"
-    contenders = {OURS: ours(__import__("cupy").asarray(X) if on_gpu else X, backend=backend)}
+    has_bfloat16 = INSTRUCTION_SET == "avx512_bf16"
+    contenders = {OURS: ours(backend=backend)}
     if backend == "cpp":
         contenders["eigencoder, one thread"] = ours(n_threads=1)
         if has_bfloat16:
@@ -68,11 +66,10 @@ def contenders_for(case: Case, X: Any, backend: str) -> dict[str, Callable[[], f
         if has_bfloat16:
             contenders["JAX, bfloat16"] = with_jax(case._replace(bfloat16=True), X, *weights)
     if installed("torch"):
-        for mode in ("eager", "compiled", "graphs")[: 2 + on_gpu]:
-            device = "cuda" if on_gpu else "cpu"
-            contenders[f"PyTorch, {mode}"] = with_torch(case, X, *weights, mode, device)
+        for mode in ("eager", "compiled"):
+            contenders[f"PyTorch, {mode}"] = with_torch(case, X, *weights, mode)
         if has_bfloat16:
-            contenders["PyTorch, bfloat16"] = with_torch(case, X, *weights, "autocast", device)
+            contenders["PyTorch, bfloat16"] = with_torch(case, X, *weights, "autocast")
     if not case.tied:
         contenders["scikit-learn"] = with_scikit_learn(case, X)
     return contenders
@@ -82,7 +79,7 @@ def main() -> None:
     options = start(__doc__)
     if INSTRUCTION_SET == "avx2":
         os.environ.update(_HELD_TO_AVX2)
-    for case in CASES + [LARGE_BATCH] * (options.backend == "cupy"):
+    for case in CASES:
         if options.only not in case.name:
             continue
         X = decaying(case.rows, case.widths[0]) * np.float32(0.1)

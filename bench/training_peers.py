@@ -36,7 +36,7 @@ class Case(NamedTuple):
         return 2 * self.rows * (6 * sum(sizes) - sizes[0])
 
 
-def _forward(
+def forward(
     case: Case, weights: Any, biases: Any, x: Any, activation: Any, product: Any = operator.matmul
 ) -> Any:
     layers = [*weights, *(w.T for w in weights[::-1])] if case.tied else weights
@@ -64,7 +64,7 @@ def jax_loss(case: Case, parameters: Any, x: Any, key: Any) -> Any:
         dtype = jnp.bfloat16 if case.bfloat16 else jnp.float32
         return jnp.dot(a.astype(dtype), b.astype(dtype), preferred_element_type=jnp.float32)
 
-    z = _forward(case, *parameters, noisy, getattr(jax.nn, case.activation), product)
+    z = forward(case, *parameters, noisy, getattr(jax.nn, case.activation), product)
     terms = (z - x) ** 2 if case.loss == "squared_error" else jax.nn.softplus(z) - z * x
     return terms.sum() / len(x)
 
@@ -107,26 +107,24 @@ def with_jax(case: Case, X: Any, coefs: Any, intercepts: Any) -> Callable[[], fl
 
 
 def with_torch(
-    case: Case, X: Any, coefs: Any, intercepts: Any, mode: str, device: str
+    case: Case, X: Any, coefs: Any, intercepts: Any, mode: str
 ) -> Callable[[], float]:
-    """``mode`` is "eager", "compiled", "graphs" (CUDA) or "autocast" (compiled, in bfloat16)."""
+    """``mode`` is "eager", "compiled" or "autocast" (compiled, in bfloat16)."""
     import torch
 
-    data = torch.from_numpy(X).to(device)
-    start = [torch.tensor(array, device=device) for array in (*coefs, *intercepts)]
+    data = torch.from_numpy(X)
+    start = [torch.tensor(array) for array in (*coefs, *intercepts)]
     values = [array.clone().requires_grad_() for array in start]
 
     def loss(x: Any) -> Any:
         noisy = x * (torch.rand_like(x) >= case.noise_level) if case.noise_level else x
-        with torch.autocast(device, torch.bfloat16, enabled=mode == "autocast"):
-            output = _forward(case, values[: len(coefs)], values[len(coefs) :], noisy, torch.tanh)
+        with torch.autocast("cpu", torch.bfloat16, enabled=mode == "autocast"):
+            output = forward(case, values[: len(coefs)], values[len(coefs) :], noisy, torch.tanh)
         return ((output - x) ** 2).sum() / len(x)
 
     if mode != "eager":
         torch.compiler.reset()
-        loss = torch.compile(
-            loss, dynamic=False, mode="reduce-overhead" if mode == "graphs" else None
-        )
+        loss = torch.compile(loss, dynamic=False)
 
     def run() -> float:
         with torch.no_grad():
@@ -134,8 +132,8 @@ def with_torch(
                 value.copy_(first)
         optimizer = torch.optim.Adam(values, lr=case.rate, fused=True)
         steps = len(X) // case.batch
-        total = torch.zeros((), device=device)
-        for rows in torch.randperm(len(X), device=device)[: steps * case.batch].view(steps, -1):
+        total = torch.zeros(())
+        for rows in torch.randperm(len(X))[: steps * case.batch].view(steps, -1):
             optimizer.zero_grad()
             value = loss(data[rows])
             value.backward()

@@ -6,15 +6,19 @@ import pytest
 from hypothesis import settings
 from sklearn.datasets import load_digits
 
+import emulated_gpu
 import strict_cupy
+from eigencoder._backends.array import ArrayBackend
 from eigencoder._backends.array_trainer import ArrayTrainer
 from eigencoder._backends.device import Gpu
+from eigencoder._backends.gpu import GpuBackend
 from eigencoder._backends.recorded_trainer import RecordedTrainer
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
 
 BACKENDS = ("cpp", "numpy", "strict", "cupy")
+_TRAIN, _COLUMN_SUMS = RecordedTrainer.train, GpuBackend._column_sums
 
 
 def pytest_addoption(parser):
@@ -55,6 +59,7 @@ def _use_stand_in(monkeypatch):
         return ArrayTrainer.train(*arguments)
 
     monkeypatch.setattr(RecordedTrainer, "train", train)
+    monkeypatch.setattr(GpuBackend, "_column_sums", ArrayBackend._column_sums)
 
 
 @pytest.fixture
@@ -81,6 +86,16 @@ def backend(request, monkeypatch):
 def cupy(request, monkeypatch):
     _activate(request, monkeypatch)
     return sys.modules["cupy"]
+
+
+@pytest.fixture
+def gpu(cupy, monkeypatch):
+    """CuPy, or the stand-in with kernels that run."""
+    monkeypatch.setattr(RecordedTrainer, "train", _TRAIN)
+    monkeypatch.setattr(GpuBackend, "_column_sums", _COLUMN_SUMS)
+    monkeypatch.setitem(strict_cupy.kernels, "launch", emulated_gpu.launch)
+    monkeypatch.setattr(strict_cupy.device, "compute_capability", "90")
+    return cupy
 
 
 @pytest.fixture

@@ -1,9 +1,12 @@
-// Just enough of CUDA to run the recorded kernels on a CPU. A block's threads are fibres.
+// Just enough of CUDA to run the GPU's kernels on a CPU. A block's threads are fibres.
 // The tensor cores' layouts are written from the PTX manual, not from tasks.cuh.
 
+#include <assert.h>
 #include <math.h>
 #include <string.h>
 #include <ucontext.h>
+
+#include <utility>
 
 #define __device__
 #define __global__
@@ -66,6 +69,20 @@ inline void run(int blocks) {
   }
 }
 
+inline void** arguments;
+
+template <auto kKernel>
+void launch(int blocks, void** values, const int* sizes) {
+  [&]<class... Types>(void (*)(Types...)) {
+    [&]<size_t... kPlaces>(std::index_sequence<kPlaces...>) {
+      assert(((sizes[kPlaces] == sizeof(Types)) && ...));
+      kernel = [] { kKernel(*static_cast<Types*>(arguments[kPlaces])...); };
+    }(std::index_sequence_for<Types...>{});
+  }(kKernel);
+  arguments = values;
+  run(blocks);
+}
+
 // Of an 8 x 8 matrix, lane 4 * row + col / 2 holds an entry.
 inline unsigned bits_at(const unsigned (&matrix)[kWarp], int row, int col) {
   return matrix[4 * row + col / 2] >> 16 * (col % 2) & 0xFFFF;
@@ -116,5 +133,19 @@ inline void add_half_product(float* sums, const unsigned* left, unsigned first, 
       sums[sum] += emulated::value_at(matrices[sum / 2 + k / 8 * 2], row, k % 8) *
                    emulated::value_at(matrices[4 + k / 8], col, k % 8);
     }
+  }
+}
+
+inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
+
+inline void add_wide_product(double* upper, double* lower, const double* left, double right) {
+  struct Registers {
+    double upper, lower, right;
+  } lanes[emulated::kWarp];
+  emulated::share(Registers{left[0], left[1], right}, lanes);
+  for (int n = 0; n < 8; ++n) {
+    const int row = threadIdx.x % 32 / 4, col = threadIdx.x % 4 * 2 + n / 4, k = n % 4;
+    upper[n / 4] += lanes[4 * row + k].upper * lanes[4 * col + k].right;
+    lower[n / 4] += lanes[4 * row + k].lower * lanes[4 * col + k].right;
   }
 }

@@ -1,4 +1,4 @@
-"""Compiles recorded kernels for the CPU, and runs them on the stand-in's arrays."""
+"""Compiles the GPU's kernels for the CPU, and runs them on the stand-in's arrays."""
 
 import ctypes
 import functools
@@ -6,15 +6,14 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import numpy as np
+
+import strict_cupy
+
 _LAUNCHER = """
-extern "C" void launch(int blocks, const Arguments* given, const int* first_step, int later) {
-  static const Arguments* arguments;
-  static int step[2];
-  arguments = given, step[0] = *first_step, step[1] = later;
-  emulated::kernel = [] { phase(*arguments, step, step[1]); };
-  emulated::run(blocks);
+extern "C" void launch(int blocks, void** values, const int* sizes) {
+  emulated::launch<%s>(blocks, values, sizes);
 }
-extern "C" int size_of_arguments() { return sizeof(Arguments); }
 """
 _FLAGS = "-std=c++20 -shared -fPIC -fno-gnu-unique -Wl,-Bsymbolic -w -pipe -xc++".split()
 
@@ -24,11 +23,15 @@ def _compiled(source):
     with tempfile.TemporaryDirectory() as folder:
         library, header = f"{folder}/kernel.so", Path(__file__).with_suffix(".hpp")
         command = ["g++", *_FLAGS, "-include", header, "-", "-o", library]
-        subprocess.run(command, input=source + _LAUNCHER, text=True, check=True)
+        subprocess.run(command, input=source, text=True, check=True)
         return ctypes.CDLL(library)
 
 
-def launch(source, blocks, struct, first_step, later):
-    library = _compiled(source)
-    assert library.size_of_arguments() == struct.nbytes
-    library.launch(blocks, struct.ctypes, ctypes.c_void_p(first_step.data.ptr), int(later))
+def launch(source, name, blocks, *arguments):
+    values = [
+        np.array(np.uint64(a.data.ptr) if isinstance(a, strict_cupy.ndarray) else a)
+        for a in arguments
+    ]
+    addresses = np.array([value.ctypes.data for value in values], np.uint64)
+    sizes = np.array([value.nbytes for value in values], np.int32)
+    _compiled(source + _LAUNCHER % name).launch(blocks, addresses.ctypes, sizes.ctypes)

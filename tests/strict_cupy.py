@@ -11,15 +11,17 @@ import types
 import numpy as np
 import scipy.sparse
 
-FUNCTIONS = """absolute arange arcsinh argsort concatenate cosh cumsum divide einsum empty exp full
-isfinite isinf isnan log log1p log2 matmul maximum minimum ones rint searchsorted sinh sqrt stack
-tanh where zeros zeros_like""".split()
-METHODS = "all any argmax argmin astype clip copy diagonal fill max mean min reshape sum transpose".split()
+FUNCTIONS = """absolute arange arcsinh argsort ascontiguousarray concatenate cosh cumsum divide
+einsum empty exp full isfinite isinf isnan log log1p log2 matmul maximum minimum ones rint
+searchsorted sinh sqrt stack tanh where zeros zeros_like""".split()
+METHODS = """all any argmax argmin astype clip copy diagonal fill max mean min reshape sum
+transpose""".split()
 traffic = {"to_host": 0, "to_device": 0}
 memory = {"free": 2**34}
-device = types.SimpleNamespace(compute_capability="75", attributes={"MultiProcessorCount": 4})
+attributes = {"MultiProcessorCount": 4, "SingleToDoublePrecisionPerfRatio": 2}
+device = types.SimpleNamespace(id=0, compute_capability="75", attributes=attributes)
 # Kernels do nothing, unless a test puts a function here: see emulated_gpu.py.
-kernels = {"launch": lambda source, blocks, *arguments: None, "captured": None}
+kernels = {"launch": lambda source, name, blocks, *arguments: None, "captured": None}
 
 
 def _unwrap(value):
@@ -75,6 +77,12 @@ class ndarray:
         traffic["to_host"] += 1
         return self._values.copy()
 
+    def set(self, values):
+        assert self._values.flags.c_contiguous
+        assert (values.dtype, values.shape) == (self.dtype, self.shape)
+        traffic["to_device"] += 1
+        self._values[...] = values
+
     def __len__(self):
         return len(self._values)
 
@@ -85,7 +93,7 @@ class ndarray:
         return float(self.get())
 
 
-for _name in "add sub mul truediv floordiv mod matmul and or xor rshift".split():
+for _name in "add sub mul truediv floordiv mod pow matmul and or xor rshift".split():
     _function = getattr(operator, f"__{_name}__")
     setattr(ndarray, f"__{_name}__", _lifted(_function))
     setattr(ndarray, f"__r{_name}__", _lifted(lambda a, b, f=_function: f(b, a)))
@@ -120,7 +128,7 @@ def _fuse(kernel_name):
 def _raw_kernel(source, name, options):
     def launch(grid, block, arguments):
         if kernels["captured"] is None:
-            kernels["launch"](source, *grid, *arguments)
+            kernels["launch"](source, name, *grid, *arguments)
         else:
             kernels["captured"].append(lambda: launch(grid, block, arguments))
 
@@ -172,6 +180,7 @@ MODULES = {
         cuda=_space(
             Device=lambda: device,
             Stream=_Stream,
+            nvrtc=_space(getVersion=lambda: (13, 0)),
             runtime=_space(getDeviceCount=lambda: 1, memGetInfo=lambda: (memory["free"], 2**34)),
         ),
         get_default_memory_pool=lambda: _space(free_bytes=lambda: 0),

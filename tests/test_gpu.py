@@ -46,7 +46,7 @@ def test_gaps_are_filled_on_the_device(cupy):
     holed = np.where(X > 75, np.nan, X)
     model = small(ec.Autoencoder, missing="ignore").fit(cupy.asarray(holed))
     from_host = small(ec.Autoencoder, missing="ignore", backend="cupy").fit(holed)
-    expected = np.where(X > 75, from_host.reconstruct(holed), X)
+    expected = np.where(X > 75, from_host.reconstruct(holed).round(), X)
     assert_allclose(model.impute(cupy.asarray(holed)).get(), expected, 1e-4, equal_nan=False)
 
 
@@ -79,6 +79,32 @@ def test_data_larger_than_the_device_streams_through(monkeypatch):
     resident = outputs(small(ec.DeepClassifier, backend="cupy").fit(X, y), X)
     monkeypatch.setitem(strict_cupy.memory, "free", 100)
     assert_same_outputs(outputs(small(ec.DeepClassifier, backend="cupy").fit(X, y), X), resident)
+
+
+@pytest.mark.usefixtures("stand_in")
+def test_weights_are_uploaded_again_only_after_an_edit():
+    X = table()[0]
+    model, rows = small(ec.Autoencoder).fit(X), strict_cupy.MODULES["cupy"].asarray(X)
+
+    def uploads():
+        strict_cupy.traffic.update(to_device=0)
+        assert_allclose(model.transform(rows).get(), model.transform(X), atol=1e-4)
+        return strict_cupy.traffic["to_device"]
+
+    first, second = uploads(), uploads()
+    assert second < first
+    model.coefs_[0][0, 0] += 1
+    assert uploads() == second + 1
+
+
+@pytest.mark.usefixtures("stand_in")
+def test_without_the_toolkit_the_error_says_so(monkeypatch):
+    def missing():
+        raise RuntimeError("libnvrtc.so.13 was not found")
+
+    monkeypatch.setattr(sys.modules["cupy"].cuda.nvrtc, "getVersion", missing)
+    with pytest.raises(RuntimeError, match=r"CUDA toolkit.*cuda12.*libnvrtc"):
+        ec.PCA(backend="cupy").fit(table()[0])
 
 
 def test_without_cupy_the_error_says_what_to_install(monkeypatch):

@@ -4,27 +4,14 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-import emulated_gpu
 import strict_cupy
 from eigencoder._backends import choose_backend
-from eigencoder._backends.recorded_trainer import RecordedTrainer
 from eigencoder._backends.spec import Examples, Settings, Table
 from eigencoder._cuda import source
 from eigencoder._cuda.replay import Replay, Variable
 from eigencoder._graph import ops
 from eigencoder._graph.graph import Builder, Network
 from test_ops import ROWS, each_gradient, examples_of, network_of, trainer
-
-_TRAIN = RecordedTrainer.train
-
-
-@pytest.fixture
-def gpu(cupy, monkeypatch):
-    """CuPy, or the stand-in with kernels that run."""
-    monkeypatch.setattr(RecordedTrainer, "train", _TRAIN)
-    monkeypatch.setitem(strict_cupy.kernels, "launch", emulated_gpu.launch)
-    monkeypatch.setattr(strict_cupy.device, "compute_capability", "90")
-    return cupy
 
 
 def outcome(own, *arguments):

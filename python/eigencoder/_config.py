@@ -18,7 +18,7 @@ def _describe_gpu() -> str:
 def _describe_bfloat16() -> str:
     if NATIVE_BFLOAT16:
         return "native in the C++ backend's training"
-    return "not native; precision='bfloat16' computes in float32"
+    return "not native; the C++ backend computes precision='bfloat16' in float32"
 
 
 def show_config() -> None:

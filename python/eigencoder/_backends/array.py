@@ -1,6 +1,7 @@
 """The seam on NumPy or CuPy."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import reduce
 
 import numpy as np
 import scipy.linalg
@@ -30,10 +31,22 @@ def _triangular_factor_in_steps(matrix: Array) -> Array:
     return np.ascontiguousarray(factor)
 
 
+def _joined_sums(first: Array, second: Array) -> Array:
+    joined = first + second
+    joined[3], joined[4] = np.minimum(first[3], second[3]), np.maximum(first[4], second[4])
+    return joined
+
+
 class ArrayBackend:
+    step_cost = 0.0
+
     def __init__(self, device: Host) -> None:
         self.device = device
         self.xp = device.xp
+
+    @property
+    def single_repays(self) -> bool:
+        return True
 
     def resident(self, matrix: Matrix) -> Matrix:
         return self.device.resident(matrix)
@@ -46,26 +59,27 @@ class ArrayBackend:
     ) -> ArrayTrainer:
         return ArrayTrainer(self.device, network, examples, settings, state)
 
+    def block_rows(self, cols: int) -> int:
+        return self.device.block_entries // cols
+
+    def _column_sums(self, table: Table, weights: Array | None, origin: Matrix) -> Iterable[Array]:
+        """Of each block of rows."""
+        xp, reader = self.xp, Reader(self.device, table, np.float64)
+        for rows in slices(table.rows, self.block_rows(table.cols)):
+            x = reader.read(rows)
+            w = xp.ones(len(x)) if weights is None else xp.asarray(weights[rows])
+            missing = xp.isnan(x)
+            deviation = xp.where(missing, 0, x - origin)
+            skipped = missing | (w == 0)[:, None]
+            sums = w @ (~missing).astype(np.float64), w @ deviation, w @ (deviation * deviation)
+            lowest = xp.where(skipped, np.inf, x).min(axis=0)
+            highest = xp.where(skipped, -np.inf, x).max(axis=0)
+            yield self.device.to_host(xp.stack([*sums, lowest, highest, missing.sum(axis=0)]))
+
     def column_sums(self, table: Table, weights: Array | None, origin: Array) -> Array:
-        xp = self.xp
-        reader = Reader(self.device, table, np.float64)
-        centre = xp.asarray(origin)
-        weight, total, squares, gaps = (xp.zeros(table.cols) for _ in range(4))
-        lowest, highest = xp.full(table.cols, np.inf), xp.full(table.cols, -np.inf)
-        with self.device.arithmetic():
-            for rows in slices(table.rows, self.device.block_entries // table.cols):
-                x = reader.read(rows)
-                w = xp.ones(len(x)) if weights is None else xp.asarray(weights[rows])
-                missing = xp.isnan(x)
-                deviation = xp.where(missing, 0, x - centre)
-                weight += w @ (~missing).astype(np.float64)
-                total += w @ deviation
-                squares += w @ (deviation * deviation)
-                gaps += missing.sum(axis=0)
-                skipped = missing | (w == 0)[:, None]
-                lowest = xp.minimum(lowest, xp.where(skipped, np.inf, x).min(axis=0))
-                highest = xp.maximum(highest, xp.where(skipped, -np.inf, x).max(axis=0))
-        return self.device.to_host(xp.stack([weight, total, squares, lowest, highest, gaps]))
+        with np.errstate(all="ignore"):
+            blocks = self._column_sums(table, weights, self.xp.asarray(origin, float))
+            return reduce(_joined_sums, blocks)
 
     def _blocks(self, m: Operand) -> Iterator[tuple[slice, Matrix, Matrix]]:
         """Rows of M: their numbers, their values, and the roots of their weights."""
@@ -73,7 +87,7 @@ class ArrayBackend:
         reader = Reader(self.device, Table([m.matrix], m.scaling), dtype)
         height, width = m.matrix.shape[::-1] if m.transposed else m.matrix.shape
         weights = np.ones(m.matrix.shape[0]) if m.weights is None and m.transposed else m.weights
-        for rows in slices(height, max(4 * _SINGLE_BLOCK_ROWS, self.device.block_entries // width)):
+        for rows in slices(height, max(4 * _SINGLE_BLOCK_ROWS, self.block_rows(width))):
             own = slice(None) if m.transposed else rows
             block = reader.read(own, rows if m.transposed else slice(None))
             if weights is None:
@@ -99,7 +113,7 @@ class ArrayBackend:
     def _upload(self, m: Operand, array: Array) -> Matrix:
         return self.xp.asarray(array, dtype=np.float32 if m.single else np.float64)
 
-    def scatter(self, m: Operand, basis: Array | None = None) -> tuple[Array, Array]:
+    def _scatter(self, m: Operand, basis: Array | None) -> tuple[Matrix, Array]:
         right = None if basis is None else self._upload(m, basis)
         size = m.matrix.shape[0 if m.transposed else 1] if basis is None else basis.shape[1]
         product, sums = self.xp.zeros((size, size)), self.xp.zeros(size)
@@ -109,7 +123,14 @@ class ArrayBackend:
                 product += self._cross(y, y)
                 if not m.transposed:
                     sums += self._cross(roots[:, None], y)[0]
-        return self.device.to_host(product), self.device.to_host(sums)
+        return product, self.device.to_host(sums)
+
+    def resident_scatter(self, m: Operand) -> tuple[Matrix, Array]:
+        return self._scatter(m, None)
+
+    def scatter(self, m: Operand, basis: Array | None = None) -> tuple[Array, Array]:
+        product, sums = self.resident_scatter(m) if basis is None else self._scatter(m, basis)
+        return self.device.to_host(product), sums
 
     def product(self, m: Operand, vectors: Array) -> Array:
         right = self._upload(m, vectors)

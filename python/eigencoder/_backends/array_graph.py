@@ -30,7 +30,7 @@ class ResidentNetwork:
         self.dtype: Any = np.float32 if single else np.float64
         used = {name for node in self.graph.nodes for name in node.op.tensors().values()}
         self.tensors = {
-            name: device.xp.array(tensor, dtype=self.dtype, order="C")
+            name: device.tensor(tensor, self.dtype)
             for name, tensor in network.named().items()
             if name in used
         }

@@ -158,7 +158,7 @@ class ArrayTrainer:
             step.gradients[name] += slope(step.tensors[name], *map(step.dtype, strengths))
 
     def _by_step(self, rates: Array, steps_taken: int) -> tuple[Array, Array, Array]:
-        """Each step's random key, rate and epsilon. Adam's bias corrections fold into the last two."""
+        """Each step's random key, rate and epsilon. The last two hold Adam's bias corrections."""
         steps, settings = steps_taken + np.arange(len(rates)), self._settings
         correction = np.sqrt(1 - _SQUARES_DECAY ** (steps + 1))
         if settings.optimizer != "sgd":

@@ -156,6 +156,9 @@ class CppTrainer:
 
 
 class CppBackend:
+    step_cost = 0.0
+    single_repays = True
+
     def __init__(self, n_threads: int | None) -> None:
         self._n_threads = n_threads
 
@@ -181,6 +184,8 @@ class CppBackend:
         rows, cols = m.matrix.shape
         product, sums = core.scatter(_operand(m), basis, self._threads(rows * cols))
         return product, sums[0]
+
+    resident_scatter = scatter
 
     def product(self, m: Operand, vectors: Array) -> Array:
         return core.product(_operand(m), vectors, self._threads())

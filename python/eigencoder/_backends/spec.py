@@ -132,6 +132,12 @@ class Trainer(Protocol):
 
 
 class Backend(Protocol):
+    step_cost: float  # the multiply-adds that it could do while an iteration's step waits
+
+    @property
+    def single_repays(self) -> bool:
+        """Whether float32 products are faster than float64 ones."""
+
     def resident(self, matrix: Matrix) -> Matrix:
         """The matrix in the place where many passes over it are cheapest."""
 
@@ -147,6 +153,9 @@ class Backend(Protocol):
 
     def scatter(self, m: Operand, basis: Array | None = None) -> tuple[Array, Array]:
         """With Y = M @ basis: Y.T @ Y, and the weighted sum of Y's rows if M is not transposed."""
+
+    def resident_scatter(self, m: Operand) -> tuple[Matrix, Array]:
+        """The same, with the matrix left where it is best decomposed."""
 
     def product(self, m: Operand, vectors: Array) -> Array:
         """M @ vectors"""

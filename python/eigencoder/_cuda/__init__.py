@@ -1,1 +1,1 @@
-"""Records array code, and replays it on a GPU as a few fused kernels."""
+"""The GPU's own kernels: recorded array code, fused and replayed, and two passes over data."""

@@ -12,6 +12,7 @@ _TYPES = {
     np.dtype(dtype): name
     for dtype, name in (
         (np.bool_, "bool"),
+        (np.uint8, "unsigned char"),
         (np.uint16, "Narrow"),
         (np.int32, "int"),
         (np.uint32, "unsigned"),

@@ -11,7 +11,7 @@ from .body import Body, own_index, type_name
 from .nodes import Node, Packed, Product, Reduction, unflattened
 from .schedule import Store, Task
 
-THREADS, _WARP, TILE = 256, 32, 16  # as in tasks.cuh
+THREADS, WARP, TILE = 256, 32, 16  # as in tasks.cuh
 _SHARED_BYTES = 48 * 1024  # what every GPU gives a block
 
 
@@ -28,7 +28,7 @@ class _Tiling(NamedTuple):
         return math.ceil(rows / (TILE * down)) * math.ceil(cols / (TILE * across))
 
     def shared_bytes(self, dtype: np.dtype[Any]) -> int:
-        rows = THREADS // _WARP // self.warps_across * self.tiles_down * TILE
+        rows = THREADS // WARP // self.warps_across * self.tiles_down * TILE
         return rows * (self.tiles_across * self.warps_across * TILE + 8) * dtype.itemsize
 
 
@@ -53,8 +53,8 @@ def _tiling(product: Product, processors: int) -> _Tiling:
 
 
 @cache
-def _library() -> str:
-    return (files(__package__) / "tasks.cuh").read_text()
+def library(name: str) -> str:
+    return (files(__package__) / name).read_text()
 
 
 class Kernel:
@@ -70,7 +70,7 @@ class Kernel:
         lines = [line for task in tasks for line in self._task(task)]
         self.source = "\n".join(
             [
-                _library(),
+                library("tasks.cuh"),
                 "struct Arguments {",
                 *self._fields,
                 "};",
@@ -134,7 +134,7 @@ class Kernel:
         lanes, each = 1, 4 if size >= 4 * THREADS * self._processors else 1
         if isinstance(task.anchor, Reduction):
             body.assume(task.anchor, body.reduce(task.anchor, index, by_warp=True))
-            lanes, each = _WARP, 1
+            lanes, each = WARP, 1
         call = f"visit<{lanes}, {each}>(block, {self._argument(size)}, [&](int place)"
         return math.ceil(size * lanes / (THREADS * each)), call
 

@@ -4,7 +4,7 @@ import numpy as np
 import scipy.linalg
 
 from .._backends.spec import Backend, Operand
-from .._types import Array
+from .._types import Array, Matrix
 
 
 def unit_of(block: Array, axis: int | None = None) -> Array:
@@ -34,7 +34,7 @@ def orthonormal_columns(backend: Backend, block: Array) -> Array:
     return backend.qr(block, True)
 
 
-def without(backend: Backend, block: Array, basis: Array) -> tuple[Array, Array]:
+def without(backend: Backend, block: Array, basis: Matrix) -> tuple[Array, Array]:
     """The block less its part in the span of orthonormal columns, and that part's coordinates."""
     overlap = backend.transposed_product(Operand(basis), block)
     return block - backend.product(Operand(basis), overlap), overlap

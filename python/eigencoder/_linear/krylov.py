@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from .._backends import beside
 from .._backends.spec import Backend, Operand
-from .._types import Array
+from .._types import Array, Matrix
 from .bases import orthonormal_columns, unit_of, without
 from .scatter import EPSILON, Pairs, largest_pairs
 
@@ -18,7 +19,7 @@ _MOST_RESTARTS = 500
 
 
 def _new_directions(
-    backend: Backend, block: Array, basis: Array, rng: np.random.Generator
+    backend: Backend, block: Array, basis: Matrix, rng: np.random.Generator
 ) -> Array:
     """Orthonormal columns that span ``block`` and are orthogonal to ``basis``."""
     block = orthonormal_columns(backend, block)
@@ -64,8 +65,8 @@ def _iterate(
     capacity = min(basis_size(count, width), size - first - width)
     if capacity < count + 2 * width:
         return None
-    basis = np.empty((size, first + capacity))
-    basis[:, :first] = locked
+    basis = backend.resident(np.empty((size, first + capacity)))
+    basis[:, :first] = beside(basis, locked)
     projected = np.zeros((capacity, capacity))
     block = rng.standard_normal((size, width))
     used = applied = restarts = since_check = 0
@@ -73,7 +74,7 @@ def _iterate(
     while applied < budget:
         new = slice(used, used + width)
         block = _new_directions(backend, block, basis[:, : first + used], rng)
-        basis[:, first + used : first + new.stop] = block
+        basis[:, first + used : first + new.stop] = beside(basis, block)
         used, applied, since_check = new.stop, applied + width, since_check + width
         block, overlap = without(backend, apply(block), basis[:, : first + used])
         projected[:used, new] = overlap[first:]
@@ -105,7 +106,7 @@ def _iterate(
                     f"The block Lanczos iteration did not converge in {applied} products."
                 )
             used = len(ritz.values)
-            basis[:, first : first + used] = vectors
+            basis[:, first : first + used] = beside(basis, vectors)
             projected[:used, :used] = np.diag(ritz.values)
     return None
 

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._backends import to_host
 from .._backends.spec import Backend
 from .._data.columns import CONSTANT_SPREAD
-from .._types import Array
+from .._types import Array, Matrix
 from .scatter import EPSILON, SOLVER_ERROR, Pairs, Scatter, leading_pairs, refined_pairs
 
 # The promised relative accuracy of each eigenvalue, for float32 and for other input.
@@ -98,7 +99,7 @@ def _is_trusted(
     tolerance: float,
 ) -> bool:
     """Whether the first ``checked`` values, and any ``remainder``, are clear of the rounding."""
-    diagonal = scatter.rounded.diagonal()
+    diagonal = to_host(scatter.rounded.diagonal())
     values, vectors = pairs.values[:checked], pairs.vectors[:checked]
     # No error exceeds that of the trace, which settles most cases at once.
     if scatter.rounding * np.add.reduce(diagonal) <= tolerance * min(values[-1], remainder):
@@ -110,7 +111,7 @@ def _is_trusted(
     )
 
 
-def _wanted_pairs(backend: Backend, matrix: Array, request: Request, total: float) -> Pairs:
+def _wanted_pairs(backend: Backend, matrix: Matrix, request: Request, total: float) -> Pairs:
     """At least those that the request will choose, as accurate as the matrix allows."""
     size, tolerance = len(matrix), request.tolerance
     if not callable(request.wanted):
@@ -148,7 +149,8 @@ def solve_scatter(
     Eigenvalues after the first ``rank`` are known to be zero.
     """
     size, tolerance = len(scatter.matrix), request.tolerance
-    total = float(np.add.reduce(scatter.matrix.diagonal()))
+    squares = to_host(scatter.matrix.diagonal())
+    total = float(np.add.reduce(squares))
     pairs = _wanted_pairs(backend, scatter.matrix, request, total)
     count = min(request.chosen(pairs.values, total), size)
     remainder = total - float(np.add.reduce(pairs.values[:count])) if count < rank else 0.0
@@ -159,7 +161,7 @@ def solve_scatter(
     if not trusted:
         if measure is None:
             return None
-        measure = partial(_without_rounding, measure, scatter.matrix.diagonal())
+        measure = partial(_without_rounding, measure, squares)
         pairs = refined_pairs(backend, scatter, pairs, measure, tolerance)
         count = min(request.chosen(pairs.values, total), size)
         remainder = max(0.0, float(pairs.values[count:rank].sum()))

@@ -61,7 +61,8 @@ def _solve_tall(
         )
         if solved is not None:
             resumable = solved.trusted and X.shape[1] <= WIDEST_RESUMABLE
-            return Spectrum(columns, solved.pairs, solved.remainder), summary if resumable else None
+            spectrum = Spectrum(columns, solved.pairs, solved.remainder)
+            return spectrum, summary.on_host() if resumable else None
     raise NotFinite
 
 
@@ -115,7 +116,7 @@ def _solve_wide(backend: Backend, m: Operand, columns: Columns, request: Request
     for single in _precisions(m.single):
         m = m._replace(single=single)
         if sparse is None:
-            gram = rounded = backend.scatter(m)[0]
+            gram = rounded = backend.resident_scatter(m)[0]
         else:
             gram, rounded = sparse.gram()
         solved = solve_scatter(
@@ -224,8 +225,10 @@ def _direct_cost(backend: Backend, X: Matrix, single: bool) -> float:
 def _iteration_budget(backend: Backend, X: Matrix, request: Request) -> float:
     """Products with a vector that a direct route's cost would buy; zero if too few to try."""
     count = FIRST_GUESS if callable(request.wanted) else request.wanted
-    budget = _direct_cost(backend, X, request.single) / product_cost(X, count, request.single)
-    expected = 6 * count + 12 * block_width(X, count)
+    width = block_width(X, count)
+    cost = product_cost(X, count, request.single) + backend.step_cost / width
+    budget = _direct_cost(backend, X, request.single) / cost
+    expected = 6 * count + 12 * width
     return budget if budget > expected and not request.whole_spectrum else 0
 
 
@@ -237,6 +240,7 @@ def solve(
     wide, short = rows <= cols, min(rows, cols)
     large = rows * cols * short > _SMALL_WORK
     budget = _iteration_budget(backend, X, request) if large else 0
+    try_single = request.single and large and backend.single_repays
     if large and not callable(request.wanted):
         _require_room_for_axes(request.wanted, cols)
     if wide or budget:
@@ -259,7 +263,7 @@ def solve(
                 if found := _solve_deflated(backend, m, columns, request, rest, budget):
                     return found, None
                 budget = 0
-        single = request.single and large and not scipy.sparse.issparse(X)
+        single = try_single and not scipy.sparse.issparse(X)
         m = m._replace(single=single and squares_fit(squares, columns.weight / cols, True, squares))
         if budget and (found := _solve_large(backend, m, columns, request, total, budget)):
             return found, None
@@ -267,7 +271,7 @@ def solve(
         _require_room_for_matrix(short if wide else cols)
     if wide:
         return _solve_wide(backend, m, columns, request), None
-    return _solve_tall(backend, X, weights, request, request.single and large)
+    return _solve_tall(backend, X, weights, request, try_single)
 
 
 def solve_summary(backend: Backend, summary: Summary, request: Request) -> Spectrum:

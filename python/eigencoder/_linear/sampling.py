@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from .._backends import to_host
 from .._backends.spec import Backend
 from .._types import Array, Matrix
 from .problem import Request
@@ -31,13 +32,14 @@ def single_is_hopeless(
     if measured is None:
         return True
     summary, scatter = measured
-    squares = scatter.rounded.diagonal()
+    rounded = to_host(scatter.rounded)
+    squares = rounded.diagonal()
     varying = np.flatnonzero(squares)
     if not len(varying):
         return False
     # An axis that is spread over all columns errs least: by their typical correlation.
     units = 1 / np.where(squares > 0, squares, np.inf)
-    correlation = (np.einsum("ij,j", np.square(scatter.rounded), units) * units).sum() ** 0.5
+    correlation = (np.einsum("ij,j", np.square(rounded), units) * units).sum() ** 0.5
     errors = squares[varying] * (scatter.rounding * correlation / len(varying))
     # A sample's last eigenvalue is too low by this factor, by the Marchenko-Pastur law.
     tolerance = request.tolerance / (1 - (cols / summary.rows) ** 0.5) ** 2

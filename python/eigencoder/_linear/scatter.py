@@ -10,9 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._backends import beside, on_device, to_host
 from .._backends.spec import Backend, Operand
-from .._types import Array
+from .._types import Array, Matrix
 from .bases import echelon_form, orthonormal_columns, unit_vectors
+from .filtering import filtered_pairs
 
 EPSILON = float(np.finfo(np.float64).eps)
 # An entry's relative error after a sum of 256 rounded products, with room for data of a few
@@ -32,22 +34,25 @@ class Pairs(NamedTuple):
 
 
 class Scatter(NamedTuple):
-    matrix: Array
+    """Its two matrices may be on a device."""
+
+    matrix: Matrix
     # The products that were rounded to make it: the same matrix before any correction of the mean.
-    rounded: Array
+    rounded: Matrix
     rounding: float
     correction: Array | None = None  # the matrix is ``rounded`` less this vector's outer product
 
     def scaled(self, factor: Array | None) -> "Scatter":
         if factor is None:
             return self
-        both = np.outer(factor, factor)
+        resident = beside(self.matrix, factor)
+        both = resident[:, None] * resident
         correction = None if self.correction is None else self.correction * factor
         return Scatter(self.matrix * both, self.rounded * both, self.rounding, correction)
 
     def errors(self, backend: Backend, pairs: Pairs, tolerance: float) -> Array:
         """How far rounding may have moved each eigenvalue; loosely, if within the tolerance."""
-        vectors, diagonal = pairs.vectors, self.rounded.diagonal()
+        vectors, diagonal = pairs.vectors, to_host(self.rounded.diagonal())
         leaning = 0.0
         if self.correction is not None:
             leaning = LEANING * np.einsum("ij,j", vectors, self.correction) ** 2
@@ -56,13 +61,13 @@ class Scatter(NamedTuple):
         if doubtful.any() and (size := diagonal.max()):
             # The bound above has all entries err together. Independent errors add in quadrature.
             shares = np.square(vectors[doubtful])
-            spread = backend.product(Operand(np.square(self.rounded / size)), shares.T)
+            spread = backend.product(Operand((self.rounded / size) ** 2), shares.T)
             scattered[doubtful] = np.sqrt(np.einsum("ji,ij->i", spread, shares)) * size
         return (scattered + leaning) * self.rounding
 
     def exceeds(self, backend: Backend, tolerance: float, columns: Array, floor: Array) -> bool:
         """Whether these columns' matrix stands above a diagonal one, and its leaning errors."""
-        margin = self.matrix[np.ix_(columns, columns)]
+        margin = to_host(self.matrix)[np.ix_(columns, columns)]
         margin[np.diag_indices(len(columns))] -= floor
         if self.correction is not None:
             part = self.correction[columns]
@@ -85,7 +90,7 @@ def squares_fit(squares: Array, weight: float, single: bool, sums: Array) -> boo
     return not (squares[small].any() or sums[small].any())
 
 
-def largest_pairs(backend: Backend, matrix: Array, count: int) -> Pairs:
+def largest_pairs(backend: Backend, matrix: Matrix, count: int) -> Pairs:
     values, vectors = backend.eigh(matrix, count)
     return Pairs(values[::-1], vectors[::-1])
 
@@ -109,9 +114,9 @@ def _split_by_columns(backend: Backend, matrix: Array, strong: Array) -> Array:
     return np.concatenate([axes, orthonormal_columns(backend, rest).T])
 
 
-def graded_pairs(backend: Backend, matrix: Array, tolerance: float) -> Pairs:
+def graded_pairs(backend: Backend, matrix: Matrix, tolerance: float) -> Pairs:
     """All eigenpairs, without letting columns in large units swamp the small eigenvalues."""
-    size = len(matrix)
+    size, matrix = len(matrix), to_host(matrix)
     varying = matrix.any(axis=1)
     if not varying.all():
         # Constant columns have exact answers, which a solver would blur.
@@ -145,10 +150,11 @@ def graded_pairs(backend: Backend, matrix: Array, tolerance: float) -> Pairs:
     )
 
 
-def leading_pairs(backend: Backend, matrix: Array, count: int, tolerance: float) -> Pairs:
+def leading_pairs(backend: Backend, matrix: Matrix, count: int, tolerance: float) -> Pairs:
     """At least ``count`` eigenpairs, as accurate as the matrix allows."""
     if count < len(matrix):
-        pairs = largest_pairs(backend, matrix, count)
+        found = filtered_pairs(backend, matrix, count, tolerance) if on_device(matrix) else None
+        pairs = Pairs(*found) if found else largest_pairs(backend, matrix, count)
         if pairs.values[-1] * tolerance > pairs.values[0] * SOLVER_ERROR:
             return pairs
     return graded_pairs(backend, matrix, tolerance)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._backends import choose_backend
+from .._backends import beside, choose_backend, on_device, to_host
 from .._backends.spec import UNSCALED, Affine, Backend, Operand
 from .._data.columns import ColumnStats, spread_sample
 from .._data.inputs import take_rows
@@ -29,14 +29,18 @@ class Summary(NamedTuple):
     weight: float
     origin: Array
     offset: Array  # of the mean from the origin, so that a large mean costs it no digits
-    scatter: Array | None
+    scatter: Matrix | None  # on the host, in a summary that is kept
     blocks: tuple[Array, ...] = ()
 
     def columns(self) -> Columns:
-        squares = np.zeros(len(self.origin)) if self.scatter is None else self.scatter.diagonal()
+        scatter = self.scatter
+        squares = np.zeros(len(self.origin)) if scatter is None else to_host(scatter.diagonal())
         for block in self.blocks:
             squares = squares + np.square(block).sum(axis=0)
         return Columns(self.rows, self.weight, self.origin + self.offset, squares)
+
+    def on_host(self) -> "Summary":
+        return self._replace(scatter=to_host(self.scatter)) if on_device(self.scatter) else self
 
 
 def _count(X: Matrix, weights: Array | None) -> tuple[int, float]:
@@ -66,6 +70,7 @@ def _keeping_zeros(sample: Array, origin: Array, single: bool) -> Array:
 def _origin(X: Matrix, weights: Array | None, close: bool, single: bool) -> Array:
     """A guess at the mean that is exact for constant columns: a sample's mean, or just a row."""
     may_skip = X.shape[0] >= _FEWEST_ROWS_TO_SKIP and X.shape[1] >= _FEWEST_COLUMNS_TO_SKIP
+    may_skip = may_skip and not on_device(X)
     if not (close or may_skip):
         first = 0 if weights is None else int(weights.argmax())
         return take_rows(X, slice(first, first + 1))[0].astype(np.float64)
@@ -85,14 +90,14 @@ def shifted_scatter(
     close = not exact and (single or X.shape[0] * X.shape[1] > 4096)
     origin = _origin(X, weights, close, single and not exact) if centre else np.zeros(X.shape[1])
     scaling = Affine(origin) if centre else UNSCALED
-    rounded, sums = backend.scatter(Operand(X, scaling, weights, False, single or exact))
-    if not squares_fit(rounded.diagonal(), weight, single, sums):
+    rounded, sums = backend.resident_scatter(Operand(X, scaling, weights, False, single or exact))
+    if not squares_fit(to_host(rounded.diagonal()), weight, single, sums):
         return None
     offset = sums / weight if centre else origin
     matrix, correction = rounded, offset * weight**0.5
     if centre:
-        matrix = offset[:, None] * sums
-        np.subtract(rounded, matrix, out=matrix)
+        matrix = beside(rounded, -offset)[:, None] * beside(rounded, sums)
+        matrix += rounded
     scatter = Scatter(matrix, rounded, ROUNDING[single], correction)
     return Summary(rows, weight, origin, offset, matrix), scatter
 
@@ -104,7 +109,7 @@ def _is_accurate(backend: Backend, scatter: Scatter, request: Request) -> bool:
     """
     if request.single:
         return True  # float64 squares are as accurate as float32 data
-    noise = scatter.rounded.diagonal() * (10 * scatter.rounding / request.tolerance)
+    noise = to_host(scatter.rounded.diagonal()) * (10 * scatter.rounding / request.tolerance)
     exceeds = partial(scatter.exceeds, backend, request.tolerance)
     count = request.wanted
     # A submatrix's eigenvalues bound the leading ones from below.
@@ -163,7 +168,7 @@ def summarize(backend: Backend, X: Matrix, weights: Array | None, request: Reque
         raise NotFinite
     summary, scatter = measured
     if _is_accurate(backend, scatter, request):
-        return summary
+        return summary.on_host()
     factor = np.empty((0, cols))
     step = max(4 * cols, 2048)
     for start in range(0, rows, step):
