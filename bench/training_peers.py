@@ -106,9 +106,7 @@ def with_jax(case: Case, X: Any, coefs: Any, intercepts: Any) -> Callable[[], fl
     return run
 
 
-def with_torch(
-    case: Case, X: Any, coefs: Any, intercepts: Any, mode: str
-) -> Callable[[], float]:
+def with_torch(case: Case, X: Any, coefs: Any, intercepts: Any, mode: str) -> Callable[[], float]:
     """``mode`` is "eager", "compiled" or "autocast" (compiled, in bfloat16)."""
     import torch
 

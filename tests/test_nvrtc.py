@@ -52,7 +52,8 @@ def tracing():
 def source_of(kernel):
     parameters = ", ".join(f"{p.ctype}& {p.name}" for p in (*kernel.in_params, *kernel.out_params))
     function = f"__global__ void formula({parameters}) {{ {kernel.operation}; }}"
-    return f"#include <cupy/carray.cuh>\n{kernel.preamble}\n{function}"
+    headers = "#include <cupy/carray.cuh>", "#include <cupy/math_constants.h>"
+    return "\n".join([*headers, kernel.preamble, function])
 
 
 def test_fused_formulas_keep_their_types_and_compile(monkeypatch):

@@ -8,7 +8,7 @@ import strict_cupy
 from eigencoder._backends import choose_backend
 from eigencoder._backends.spec import Examples, Settings, Table
 from eigencoder._cuda import source
-from eigencoder._cuda.replay import Replay, Variable
+from eigencoder._cuda.replay import Replay, Variable, plan
 from eigencoder._graph import ops
 from eigencoder._graph.graph import Builder, Network
 from test_ops import ROWS, each_gradient, examples_of, network_of, trainer
@@ -82,15 +82,26 @@ def test_products_in_every_tiling_and_orientation(gpu, rng, monkeypatch, tiling,
     monkeypatch.setattr(source, "_TILINGS", [tiling])
     # bfloat16 holds small whole numbers exactly.
     a, b = (rng.integers(-9, 9, shape).astype(np.float32) for shape in ((67, 150), (150, 35)))
-    left, right, left_turned, right_turned = (
-        Variable(gpu.asarray(np.ascontiguousarray(factor))) for factor in (a, b, a.T, b.T)
+    given = {"a": a, "b": b, "a.T": a.T, "b.T": b.T, "plain": 0 * a @ b, "turned": 0 * a @ b}
+    arrays = {name: gpu.asarray(array.copy()) for name, array in given.items()}
+    left, right, left_turned, right_turned, plain, turned = (
+        Variable(name, array.shape, array.dtype) for name, array in given.items()
     )
-    results = [Variable(gpu.zeros((67, 35), np.float32)) for _ in range(2)]
-    results[0] += left @ right
-    results[1] += left_turned.T @ right_turned.T
-    Replay(gpu, [[result] for result in results], narrow).run(1)
-    for result in results:
-        np.testing.assert_array_equal(result.home.array.get(), a @ b)
+    plain += left @ right
+    turned += left_turned.T @ right_turned.T
+    Replay(gpu, plan([[plain], [turned]], narrow, 4), arrays).run(1)
+    for name in ("plain", "turned"):
+        np.testing.assert_array_equal(arrays[name].get(), a @ b)
+
+
+def test_a_recording_is_not_reused_for_other_constants(gpu, rng):
+    build = Builder()
+    noisy = build.add("noisy", ops.Noise("masking", "levels", 0), build.add("x", ops.Input()))
+    build.add("loss", ops.SquaredError(), build.add("y", ops.Dense("W"), noisy), "x")
+    graph, X = build.graph(), rng.normal(size=(6, 4))
+    for level, seed in (0.2, 0), (0.6, 0), (0.6, 1):
+        given = Network(graph, [np.full((3, 4), level), X[:4]]), X, Settings(True, 3, seed=seed)
+        assert_alike(*(trained(name, *given) for name in ("cupy", "numpy")), 1e-4)
 
 
 @pytest.mark.usefixtures("stand_in")

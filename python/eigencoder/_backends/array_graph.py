@@ -23,7 +23,7 @@ class ResidentNetwork:
 
     def __init__(self, device: Host, network: Network, examples: Examples, single: bool) -> None:
         inputs, targets, _ = examples
-        widths = network.widths(inputs.cols, targets.cols if targets else 0)
+        self.widths = widths = network.widths(inputs.cols, targets.cols if targets else 0)
         self.graph = network.graph
         self.width = widths[self.graph.nodes[-1].name]
         self.block_rows = max(256, device.block_entries // max(widths.values()))

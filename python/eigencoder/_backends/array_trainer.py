@@ -106,7 +106,7 @@ class ArrayTrainer:
 
     def _chunks(
         self, examples: Examples, order: Array, size: int
-    ) -> Iterator[dict[str, Matrix | None]]:
+    ) -> Iterator[dict[str, Matrix]]:
         """The scaled tables and the rows' "weights". Many batches reach the device at once."""
         read, xp, dtype = self._model.reader(examples), self._device.xp, self._model.dtype
         for chunk in slices(len(order), size):
@@ -117,13 +117,13 @@ class ArrayTrainer:
                 weights = xp.asarray(examples.weights[rows, None], dtype=dtype)
             yield read(rows) | {"weights": weights}
 
-    def _batches(self, examples: Examples, order: Array) -> Iterator[dict[str, Matrix | None]]:
+    def _batches(self, examples: Examples, order: Array) -> Iterator[dict[str, Matrix]]:
         batch = self._settings.batch_size
         for tables in self._chunks(examples, order, self._batches_at_once * batch):
             for part in slices(len(tables["inputs"]), batch):
                 yield {key: None if table is None else table[part] for key, table in tables.items()}
 
-    def _step(self, tables: dict[str, Matrix | None], key: Any, first_row: int = 0) -> Step:
+    def _step(self, tables: dict[str, Matrix], key: Any, first_row: int = 0) -> Step:
         given = self._model.dtype, self._model.tensors, tables, key, first_row
         return Step(self._device.arrays, *given, gradients=self._gradients)
 

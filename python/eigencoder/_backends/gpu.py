@@ -81,4 +81,5 @@ class GpuBackend(ArrayBackend):
         return super().spectrum(matrix)
 
     def cholesky(self, matrix: Array) -> Array | None:
-        return (_CORE if len(matrix) <= _LARGEST_FOR_CORE else super()).cholesky(matrix)
+        small = len(matrix) <= _LARGEST_FOR_CORE
+        return _CORE.cholesky(matrix) if small else super().cholesky(matrix)

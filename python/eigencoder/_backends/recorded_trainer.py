@@ -1,10 +1,13 @@
 """Trains on a GPU: ArrayTrainer's step is recorded once, and replayed as a few fused kernels."""
 
+from collections.abc import Callable, Hashable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from .._cuda.replay import Replay, Variable, step_number
+from .._cuda.replay import Replay, Variable, plan, step_number
+from .._cuda.source import Kernel
 from .._graph.arrays import Step
 from .._graph.graph import Network
 from .._types import Array, Matrix
@@ -14,6 +17,14 @@ from .reader import slices
 from .spec import MOST_ROUNDING, Examples, OptimizerState, Settings
 
 _STEPS_PER_LOOK = 512  # at bfloat16's rounding. A look waits for the GPU
+Updates = list[list[Variable]]
+Declare = Callable[[str], Variable]
+
+
+@lru_cache(64)
+def _kernels_for(key: Hashable) -> list[Kernel]:
+    """Empty at first. Recording takes as long as hundreds of steps, so later fits reuse it."""
+    return []
 
 
 class _Batches:
@@ -26,7 +37,7 @@ class _Batches:
         }
         self.losses = xp.zeros((rows, 1))  # summed over the steps, by place in the batch
         self.replays: dict[bool, Replay] = {}  # by whether the products are narrow
-        self.looks: list[tuple[Replay, Matrix]] = []
+        self.looks: list[tuple[Replay, Matrix]] = []  # and the residuals that each writes
 
 
 class RecordedTrainer(ArrayTrainer):
@@ -44,6 +55,14 @@ class RecordedTrainer(ArrayTrainer):
         self._constants = {name: np.array(given[name], self._model.dtype) for name in names}
         self._narrow = settings.bfloat16 and settings.single and device.has_bfloat16()
         self._steps_to_look = 0
+        constants = tuple((name, self._constants[name].tobytes()) for name in sorted(names))
+        graph = repr(network.graph.nodes), network.graph.frozen
+        self._recorded_for = graph, constants, settings._replace(seed=0)
+        self._state = self._model.tensors | {
+            f"{kind} of {name}": view
+            for kind, vector in (("velocity", self._velocity), ("squares", self._mean_square))
+            for name, view in self._split(vector).items()
+        }
         self._by_size: dict[int, _Batches] = {}
 
     def _without_worst(self, step: Step, shares: Matrix, losses: Matrix, count: int) -> Matrix:
@@ -54,41 +73,64 @@ class RecordedTrainer(ArrayTrainer):
         worse = (losses < losses.T) | ((losses == losses.T) & later)
         return shares * (worse.astype(np.int32).sum(axis=1, keepdims=True) >= count)
 
-    def _symbolic_step(self, batches: _Batches) -> Step:
-        given = {name: Variable(buffer)[step_number()] for name, buffer in batches.buffers.items()}
-        tensors = {name: Variable(tensor) for name, tensor in self._model.tensors.items()}
-        gradients = {name: np.zeros_like(tensors[name]) for name in self._shapes}
-        tensors |= self._constants
-        return Step(
-            Host().arrays, self._model.dtype, tensors, given, given["key"], gradients=gradients
-        )
+    def _replay(
+        self,
+        record: Callable[[Step, Declare], Updates],
+        batches: _Batches,
+        narrow: bool,
+        results: Matrix,
+    ) -> Replay:
+        buffers = {f"{name} by step": buffer for name, buffer in batches.buffers.items()}
+        arrays = self._state | buffers | {"results": results}
+        # A recording serves any number of steps.
+        shapes = {n: (2, *a.shape[1:]) if n in buffers else a.shape for n, a in arrays.items()}
+        layout = tuple((name, shapes[name], array.dtype) for name, array in arrays.items())
+        processors = self._device.xp.cuda.Device().attributes["MultiProcessorCount"]
+        kernels = _kernels_for((record.__name__, self._recorded_for, layout, narrow, processors))
 
-    def _record(self, batches: _Batches) -> Replay:
-        step, losses = self._symbolic_step(batches), Variable(batches.losses)
-        losses += self._backpropagate(step, batches.rows)
+        def declare(name: str) -> Variable:
+            return Variable(name, shapes[name], arrays[name].dtype)
+
+        if not kernels:
+            given: dict[str, Matrix] = {
+                name: declare(f"{name} by step")[step_number()] for name in batches.buffers
+            }
+            tensors = {name: declare(name) for name in self._model.tensors}
+            step = Step(Host().arrays, self._model.dtype, tensors, given, given["key"])
+            step.gradients = {name: np.zeros_like(tensors[name]) for name in self._shapes}
+            step.tensors |= self._constants
+            kernels[:] = plan(record(step, declare), narrow, processors)
+        return Replay(self._device.xp, kernels, arrays)
+
+    def _record_step(self, step: Step, declare: Declare) -> Updates:
+        losses = declare("results")
+        losses += self._backpropagate(step, len(losses))
         self._add_penalties(step)
-        updates, moments = [[losses]], [self._split(self._velocity), self._split(self._mean_square)]
+        updates, rate, epsilon = [[losses]], step.tables["rate"], step.tables["epsilon"]
         for name, gradient in step.gradients.items():
-            values, own = step.tensors[name], [Variable(views[name]) for views in moments]
-            self._update(
-                step, [values, gradient, *own], step.tables["rate"], step.tables["epsilon"]
-            )
-            updates.append([one for one in (values, *own) if one.node is not one.home])
-        return Replay(self._device.xp, updates, self._narrow)
+            values = step.tensors[name]
+            moments = declare(f"velocity of {name}"), declare(f"squares of {name}")
+            self._update(step, [values, gradient, *moments], rate, epsilon)
+            updates.append([one for one in (values, *moments) if one.node is not one.home])
+        return updates
 
-    def _record_residuals(self, batches: _Batches, narrow: bool) -> tuple[Replay, Matrix]:
-        step, xp = self._symbolic_step(batches), self._device.xp
-        tape = self._model.forward(step)
+    def _record_residuals(self, step: Step, declare: Declare) -> Updates:
+        tape, residuals = self._model.forward(step), declare("results")
         backwards = [backward for name in self._model.graph.losses if (backward := tape[name][1])]
         slopes = np.concatenate([back(step.tables["weights"], [True])[0] for back in backwards], 1)
-        buffer = xp.zeros(slopes.shape, slopes.dtype)
-        residuals = Variable(buffer)
-        residuals.node = slopes.node
-        return Replay(xp, [[residuals]], narrow), buffer
+        residuals[:] = 0
+        residuals += slopes
+        return [[residuals]]
+
+    def _look(self, batches: _Batches, narrow: bool) -> tuple[Replay, Matrix]:
+        nodes, widths = self._model.graph.nodes, self._model.widths
+        width = sum(widths[node.inputs[0]] for node in nodes if node.op.is_loss)
+        residuals = self._device.xp.zeros((batches.rows, width), self._model.dtype)
+        return self._replay(self._record_residuals, batches, narrow, residuals), residuals
 
     def _rounding_shows(self, batches: _Batches) -> bool:
         """In the first of the batches."""
-        batches.looks = batches.looks or [self._record_residuals(batches, n) for n in (False, True)]
+        batches.looks = batches.looks or [self._look(batches, narrow) for narrow in (False, True)]
         for replay, _ in batches.looks:
             replay.run(1)
         (_, exact), (_, rounded) = batches.looks
@@ -108,7 +150,9 @@ class RecordedTrainer(ArrayTrainer):
         if self._narrow and self._steps_to_look <= 0 and rows == self._settings.batch_size:
             self._narrow, self._steps_to_look = not self._rounding_shows(batches), _STEPS_PER_LOOK
         if self._narrow not in batches.replays:
-            batches.replays[self._narrow] = self._record(batches)
+            batches.replays[self._narrow] = self._replay(
+                self._record_step, batches, self._narrow, batches.losses
+            )
         batches.replays[self._narrow].run(steps)
         self._steps_to_look -= steps
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from .._types import Matrix
+from .._types import Array
 
 Index = tuple[str, ...]  # a C++ variable for each axis, or "0"
 Shape = tuple[int, ...]
@@ -42,7 +42,7 @@ class Formula(Node):
 
 @dataclass(eq=False, repr=False)
 class Stored(Node):
-    array: Matrix  # in row order on the device, or a constant on the host
+    array: Array | str  # a constant, or the name of an array in row order on the device
 
 
 class Operand(NamedTuple):
@@ -81,7 +81,7 @@ class Scatter(Node):
     values: Node
 
 
-def stored(array: Matrix) -> Stored:
+def stored(array: Array) -> Stored:
     return Stored(array.shape, array.dtype, array)
 
 

@@ -21,7 +21,8 @@ extern "C" __global__ void column_sums(const Value* x, const double* weights, co
     highest = counts && value > highest ? value : highest;
   }
   const double all[] = {weight, total, squares, gaps, -lowest, highest};
-  for (int i = 0; i < 6; ++i) results[(thread % cols + 1LL * i * cols) * shares + thread / cols] = all[i];
+  for (int i = 0; i < 6; ++i)
+    results[(thread % cols + 1LL * i * cols) * shares + thread / cols] = all[i];
 }
 
 // Adds 16 x 4 times 4 x 8 in float64. A lane has one entry of each 8 x 4 part, and two sums.
@@ -89,7 +90,8 @@ extern "C" __global__ void __launch_bounds__(256, 2)
 #pragma unroll
     for (int n = 0; n < 2 * kAhead; ++n) {
       const int own = row + n / 2 * 4;
-      loaded[n / 2][n % 2] = four_from(x + 1LL * (own < count ? own : 0) * cols, firsts[n % 2], cols);
+      loaded[n / 2][n % 2] =
+          four_from(x + 1LL * (own < count ? own : 0) * cols, firsts[n % 2], cols);
     }
 #pragma unroll
     for (int k = 0; k < kAhead; ++k) {

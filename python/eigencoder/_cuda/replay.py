@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._types import Array, Matrix
-from .nodes import Formula, Node, Packed, Stored, stored
+from .nodes import Formula, Node, Packed, Shape, Stored
 from .schedule import Schedule, Store
 from .source import THREADS, TILE, Kernel
 from .symbol import Symbol
@@ -22,23 +22,24 @@ def step_number() -> Symbol:
 
 
 class Variable(Symbol):
-    """A device array in row order. What recorded code does to it in place is an update."""
+    """An array that a replay is given by name. What recorded code does in place is an update."""
 
-    def __init__(self, array: Matrix) -> None:
-        self.home = stored(array)
+    def __init__(self, name: str, shape: Shape, dtype: Any) -> None:
+        self.home = Stored(shape, np.dtype(dtype), name)
         super().__init__(self.home)
 
 
+def plan(updates: Sequence[Sequence[Variable]], narrow: bool, processors: int) -> list[Kernel]:
+    """It holds nothing of the device's. See Schedule for the updates."""
+    schedule = Schedule([[Store(one.home, one.node) for one in own] for own in updates], narrow)
+    return [Kernel(tasks, schedule.packed, processors) for tasks in schedule.phases()]
+
+
 class Replay:
-    def __init__(self, cupy: Any, updates: Sequence[Sequence[Variable]], narrow: bool) -> None:
-        """See Schedule for the updates."""
-        self._cupy = cupy
+    def __init__(self, cupy: Any, kernels: list[Kernel], arrays: dict[str, Matrix]) -> None:
+        self._cupy, self._arrays = cupy, arrays
         self._memory: dict[Node, Matrix] = {}
         self._first_step = cupy.zeros(1, np.int32)
-        stores = [[Store(one.home, one.node) for one in update] for update in updates]
-        schedule = Schedule(stores, narrow)
-        processors = cupy.cuda.Device().attributes["MultiProcessorCount"]
-        kernels = [Kernel(tasks, schedule.packed, processors) for tasks in schedule.phases()]
         self._launches = [
             (cupy.RawKernel(one.source, "phase", ("--std=c++17",)), one.blocks, self._struct(one))
             for one in kernels
@@ -54,10 +55,12 @@ class Replay:
                     f"An array of shape {node.shape} is too large for a step on the GPU. Lower "
                     "batch_size or hidden_layer_sizes."
                 )
-            if isinstance(node, Stored):
-                self._memory[node] = self._cupy.asarray(node.array)
-            else:
+            if not isinstance(node, Stored):
                 self._memory[node] = self._cupy.zeros(size, node.dtype)
+            elif isinstance(node.array, str):
+                self._memory[node] = self._arrays[node.array]
+            else:
+                self._memory[node] = self._cupy.asarray(node.array)
         return np.uint64(self._memory[node].data.ptr)
 
     def _struct(self, kernel: Kernel) -> Array:

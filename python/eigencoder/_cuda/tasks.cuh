@@ -111,14 +111,16 @@ struct Factor {
   }
 
   __device__ Word entry(int i, int tile, int across, int along) const {
-    return starts[i][tile * stride].entries[kTurned ? along * kTile + across : across * kTile + along];
+    return starts[i][tile * stride]
+        .entries[kTurned ? along * kTile + across : across * kTile + along];
   }
 
   __device__ void load(int tile, bool exists, Fragment* fragments) const {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
       fragments[i] = {};
-      if (exists) fragments[i] = reinterpret_cast<const Fragment*>(starts[i] + tile * stride)[lane()];
+      if (exists)
+        fragments[i] = reinterpret_cast<const Fragment*>(starts[i] + tile * stride)[lane()];
     }
   }
 
@@ -126,7 +128,8 @@ struct Factor {
 #pragma unroll
     for (int i = 0; kTurned && i < kCount; ++i) {
       const unsigned* old = fragments[i].quarters;
-      fragments[i] = {{transposed(old[0]), transposed(old[2]), transposed(old[1]), transposed(old[3])}};
+      fragments[i] = {
+          {transposed(old[0]), transposed(old[2]), transposed(old[1]), transposed(old[3])}};
     }
   }
 
