@@ -42,7 +42,7 @@ def _lifted(function):
     def call(*args, **kwargs):
         if kernels["captured"] is not None:
             assert function is operator.iadd, "a graph must not allocate"
-            kernels["captured"].append(lambda: call(*args, **kwargs))
+            kernels["captured"].append(lambda: function(*_unwrap(args)))
             return args[0]
         with np.errstate(all="ignore"):
             return _wrap(function(*_unwrap(args), **{k: _unwrap(v) for k, v in kwargs.items()}))
