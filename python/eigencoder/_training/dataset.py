@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
+from itertools import chain
 from operator import add
-from typing import NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 import scipy.sparse
 
-from .._backends import beside, to_host
+from .._backends import beside, on_device, to_host
 from .._backends.spec import UNSCALED, Affine, Backend, Examples, OptimizerState, Settings, Table
 from .._data.columns import ColumnStats
 from .._data.inputs import take_rows
@@ -24,6 +25,7 @@ _WINDOW_ROWS = 2**18
 _WINDOW_ENTRIES = 2**26
 _BLOCKS_PER_WINDOW = 1024
 _WORK_PER_CALL = 2**33  # multiply-adds of the forward pass, between updates of the progress bar
+_WAITS_PER_CALL = 10  # and at least so many times the work that a backend's wait costs
 _BUFFER_ENTRIES = 2**19
 _A_FEW = 10  # wild cells of a column
 _LARGEST_COPY = 2**28  # bytes
@@ -318,10 +320,16 @@ class LocalSession:
         self._trainer = data.backend.trainer(network, self.data.examples, settings, state.optimizer)
         self._rng = np.random.default_rng([settings.seed, state.steps])
         work = self.batch * sum(tensor.size for tensor in network.tensors)
-        self._rows_per_call = self.batch * max(1, _WORK_PER_CALL // work)
+        per_call = max(_WORK_PER_CALL, _WAITS_PER_CALL * data.backend.step_cost)
+        self._rows_per_call = self.batch * max(1, int(per_call // work))
+        self._coming: Iterator[Array] | None = None
 
     def run_rows(self, order: Array, rates: Rates, advance: Advance) -> float:
         """Returns the sum of the rows' losses."""
+        return float(self._queue_rows(order, rates, advance))
+
+    def _queue_rows(self, order: Array, rates: Rates, advance: Advance) -> Any:
+        """A device may still be working on the result."""
         total = 0.0
         for start in range(0, len(order), self._rows_per_call):
             rows = order[start : start + self._rows_per_call]
@@ -331,13 +339,20 @@ class LocalSession:
             )
             self.steps += count
             advance(len(rows))
-        return float(total)
+        return total
+
+    def _windows(self) -> Iterator[Array]:
+        return shuffled_windows(self.rows, self.data.examples.inputs.cols, self.batch, self._rng)
 
     def run_epoch(self, rates: Rates, advance: Advance) -> float:
-        data, total = self.data, 0.0
-        for places in shuffled_windows(data.rows, data.examples.inputs.cols, self.batch, self._rng):
-            total += self.run_rows(data.numbers(places), rates, advance)
-        return total / data.rows
+        total = 0.0
+        for places in self._coming or self._windows():
+            total += self._queue_rows(self.data.numbers(places), rates, advance)
+        if on_device(total):
+            # Shuffling takes the host about as long as an epoch of large batches takes a GPU.
+            windows = self._windows()
+            self._coming = chain([next(windows)], windows)
+        return float(total) / self.rows
 
     def network(self) -> Network:
         return self.start.with_trained(self._trainer.values())
