@@ -24,6 +24,11 @@ def small(cls, **parameters):
     return cls(3).set_params(**parameters)
 
 
+def refusing_gaps(cls, **parameters):
+    model = small(cls, **parameters)
+    return model.set_params(missing="error") if hasattr(model, "missing") else model
+
+
 def table(rows=120, cols=7, seed=0):
     """Small whole numbers, which every dtype holds exactly, and labels that follow from them."""
     rng = np.random.default_rng(seed)

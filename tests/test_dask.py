@@ -8,7 +8,7 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
 
 import eigencoder as ec
-from support import ESTIMATORS, assert_same_outputs, outputs, small, table
+from support import ESTIMATORS, assert_same_outputs, outputs, refusing_gaps, small, table
 
 UNEVEN = (50, 0, 1, 2, 0, 67)
 
@@ -72,7 +72,7 @@ def test_bad_values_are_named():
     X[100, 3] = np.nan
     for cls in (ec.PCA, ec.Autoencoder, ec.AnomalyDetector):
         with pytest.raises(ValueError, match="NaN in column 3"):
-            small(cls).fit(da.from_array(X, (30, 7)))
+            refusing_gaps(cls).fit(da.from_array(X, (30, 7)))
 
 
 def masked(values, mask, declared):
@@ -114,8 +114,9 @@ def test_a_masked_entry_is_named_where_gaps_are_not_allowed(cls, declared):
     X, y = table()
     mask = np.zeros(X.shape, bool)
     mask[100, 3] = True
-    plain, bad, model = da.from_array(X, (40, 7)), masked(X, mask, declared), small(cls).fit(X, y)
-    calls = [lambda: model.fit(bad, y), lambda: dask.compute(outputs(model, bad))]
+    plain, bad = da.from_array(X, (40, 7)), masked(X, mask, declared)
+    model, complete = refusing_gaps(cls), small(cls).fit(X, y)
+    calls = [lambda: model.fit(bad, y), lambda: dask.compute(outputs(complete, bad))]
     if cls in (ec.DeepClassifier, ec.DeepRegressor):
         calls += [
             lambda: model.fit(X, y, X_unlabeled=bad),

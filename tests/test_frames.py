@@ -16,7 +16,7 @@ from eigencoder._data.chunks import map_method
 from eigencoder._data.frames import as_frame
 from eigencoder._data.inputs import as_matrix
 from eigencoder._data.restoring import fill_gaps
-from support import ESTIMATORS, assert_same_outputs, outputs, small, table
+from support import ESTIMATORS, NETWORKS, assert_same_outputs, outputs, refusing_gaps, small, table
 
 NAMES = list("abcdefg")
 arrow_kinds = pytest.mark.parametrize("kind", [pa.Table, pa.RecordBatch])
@@ -56,17 +56,21 @@ def test_arrow_gives_the_clean_result(cls, kind, backend):
 def test_arrow_errors_name_the_column(cls, kind):
     X, y = table()
     fitted = small(cls).fit(pd.DataFrame(X, columns=NAMES), y)
-    for column, message in [
+    refused = [
         ([None, *X[1:, 2]], "NaN in column 'c'"),
         (pa.array([None, *range(119)]).dictionary_encode(), "NaN in column 'c'"),
         (pa.nulls(120), "NaN in column 'c'"),
+        ([[1.0]] * 120, "Column 'c'"),
+    ]
+    for_networks_only = [
         (["1.5"] * 120, "Column 'c' of X has type string"),
         (pa.array(["low"] * 120).dictionary_encode(), "Column 'c'"),
         (np.arange(120).astype("M8[s]"), "Column 'c'"),
-        ([[1.0]] * 120, "Column 'c'"),
-    ]:
+    ]
+    for column, message in refused + for_networks_only * (cls not in NETWORKS):
         with pytest.raises(ValueError, match=message):
-            small(cls).fit(arrow(kind, X, c=column), y)
+            refusing_gaps(cls).fit(arrow(kind, X, c=column), y)
+    for column, message in refused + for_networks_only:
         with pytest.raises(ValueError, match=message):
             outputs(fitted, arrow(kind, X, c=column))
     with pytest.raises(ValueError, match="'g' in the place of 'a'"):

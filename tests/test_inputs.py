@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import decomposition
 
 import eigencoder as ec
-from support import ESTIMATORS, NETWORKS, assert_same_outputs, outputs, small, table
+from support import ESTIMATORS, NETWORKS, assert_same_outputs, outputs, refusing_gaps, small, table
 
 NAMES = ["age", "größe", "a b", "$x$", "=1+1", "007", "last"]
 
@@ -112,25 +112,28 @@ def test_errors_name_the_column(cls, backend):
     def spoiled(value, dtype=float):
         return frame.assign(größe=pd.array([*X[1:, 1], value], dtype=dtype))
 
-    cases = [
+    refused = [
         (spoiled(np.nan), "NaN.*größe"),
         (spoiled(None, "Float64"), "NaN.*größe"),
         (pl.from_pandas(spoiled(np.nan)), "NaN.*größe"),
         (spoiled(-np.inf), "infinity.*größe"),
+    ]
+    for_networks_only = [
         (frame.assign(größe="tall"), "größe"),
         (frame.assign(größe=pd.Categorical(["a", "b"] * 60)), "größe"),
         (frame.assign(größe=pd.Timestamp("2020-01-01")), "größe"),
         (pl.from_pandas(frame.assign(größe="1.5")), "größe"),
     ]
-    for data, message in cases:
+    for data, message in refused + for_networks_only * (cls not in NETWORKS):
         with pytest.raises(ValueError, match=message):
-            small(cls, backend=backend).fit(data, y)
+            refusing_gaps(cls, backend=backend).fit(data, y)
+    for data, message in refused + for_networks_only:
         with pytest.raises(ValueError, match=message):
             apply(data)
     with pytest.raises(ValueError, match="'last' in the place of 'age'"):
         apply(frame[NAMES[::-1]])
     with pytest.raises(ValueError, match="NaN in column 2"):
-        small(cls).fit(np.ma.masked_array(X, np.arange(X.size).reshape(X.shape) == 2), y)
+        refusing_gaps(cls).fit(np.ma.masked_array(X, np.arange(X.size).reshape(X.shape) == 2), y)
 
 
 @pytest.mark.parametrize("cls", ESTIMATORS)

@@ -393,11 +393,12 @@ def test_loadings_rebuild_the_covariance_and_follow_edits():
 
 
 @pytest.mark.parametrize("library", [pd, pl])
-def test_standardized_loadings_are_named_correlations(library, tmp_path, monkeypatch):
+def test_standardized_loadings_are_named_and_follow_the_codes(library, tmp_path, monkeypatch):
     X, names = low_rank(20, 4), ["d", "=1+1", "007", "a"]
     model = ec.PCA(2, standardize=True).fit(library.DataFrame(dict(zip(names, X.T, strict=True))))
     codes = (X - model.mean_) / model.scale_ @ model.components_.T
-    expected = pd.DataFrame(np.corrcoef(X.T, codes.T)[:4, 4:], names, ["pca0", "pca1"])
+    expected = pd.DataFrame(model.components_.T * codes.std(0, ddof=1), names, ["pca0", "pca1"])
+    close(expected * np.sqrt(19 / 20), np.corrcoef(X.T, codes.T)[:4, 4:])
     model.save(tmp_path / "model")
     for each in (model, ec.load(tmp_path / "model")):
         pd.testing.assert_frame_equal(each.loadings_, expected)

@@ -17,6 +17,7 @@ from ._data.columns import ColumnStats
 from ._data.frames import frame_like
 from ._data.inputs import float_chunks, is_dask, take_rows
 from ._data.scaling import choose_space
+from ._data.schema import declares_levels
 from ._data.survey import Readings, Survey, sample_size
 from ._estimators.base import Estimator, column_names, row_wise, transaction
 from ._estimators.subspace import Subspace
@@ -120,7 +121,8 @@ class AnomalyDetector(OutlierMixin, Estimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = self.missing != "error" or self._gaps
+        could = self.missing == "auto" and not isinstance(self.estimator, Subspace)
+        tags.input_tags.allow_nan = could or self._gaps
         return tags
 
     @property
@@ -158,7 +160,7 @@ class AnomalyDetector(OutlierMixin, Estimator):
         if is_dask(X):
             X = float_chunks(X)
         stats = self._column_stats(X)
-        self._met_gaps_ = bool(stats.gaps.any())
+        self._met_gaps_ = bool(stats.gaps.any()) and not isinstance(self.estimator, Subspace)
         stats.require_finite("X", column_names(self), self._gaps)
         rows, cols = X.shape
         if rows < 3:
@@ -282,6 +284,8 @@ class AnomalyDetector(OutlierMixin, Estimator):
             if getattr(model, name) == unset:
                 setattr(model, name, getattr(self, name))
         if isinstance(model, Autoencoder):
+            if declares_levels(model.categorical_features):
+                raise ValueError("The detector takes numbers only, not categorical_features.")
             model.missing, model.trim_fraction = "ignore" if self._gaps else "error", trim
             if model.random_state is None:
                 model.random_state = int(rng.integers(2**31))

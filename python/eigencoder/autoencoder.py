@@ -8,11 +8,10 @@ import scipy.sparse
 
 from ._backends import namespace_of
 from ._backends.spec import UNSCALED, Examples, Table
-from ._data.frames import in_library, library_of, with_index_of
-from ._data.inputs import as_weights, column_labels, is_dask, result_type
-from ._data.restoring import fill_gaps
+from ._data.frames import with_index_of
+from ._data.inputs import as_weights, is_dask, result_type
 from ._data.units import ErrorUnits
-from ._estimators.base import column_names, row_wise, transaction
+from ._estimators.base import row_wise, transaction
 from ._estimators.network import NetworkEstimator
 from ._graph.graph import Export, Network, Output
 from ._models import autoencoder
@@ -90,7 +89,7 @@ class Autoencoder(AutoencoderParameters, NetworkEstimator):
         return self
 
     def _fit(self, X: Any, sample_weight: Any, X_val: Any, X_clean: Any) -> Self:
-        X, intake = self._first_rows(X), self._intake()
+        X, intake = self._first_rows(X, X_clean=X_clean), self._intake()
         clean, weights = self._clean_input(X, X_clean), as_weights(sample_weight, X.shape[0])
         if X_val is not None and clean is not None:
             raise ValueError("X_val has no clean twin. With X_clean, use validation_fraction.")
@@ -115,13 +114,6 @@ class Autoencoder(AutoencoderParameters, NetworkEstimator):
     def _possible(self, values: Matrix) -> Matrix:
         possible = self._fitted_.possible
         return values if possible is None else possible.nearest(values)
-
-    def _presented(self, rows: Any, like: Any) -> Any:
-        """As the kind of frame that ``set_output`` asks for."""
-        if (library := self._output_library()) is None:
-            return rows
-        names = column_names(self) or column_labels(rows) or range(self.n_features_in_)
-        return in_library(rows, library, like, names)
 
     def _restored(self, values: Matrix, like: Any, from_codes: bool = False) -> Any:
         if self._schema_:
@@ -174,9 +166,7 @@ class Autoencoder(AutoencoderParameters, NetworkEstimator):
         fills, xp = self._possible(self._outputs(rows)), namespace_of(rows)
         if self._schema_:
             return self._presented(self._schema_.filled(X, fills), X)
-        if library_of(X) and self._output_library():
-            return self._presented(fill_gaps(X, fills), X)
-        return self._presented(xp.where(xp.isnan(rows), fills, rows), X)
+        return self._imputed(xp.where(xp.isnan(rows), fills, rows), X)
 
     def _losses(self, X: Matrix) -> Matrix:
         """Without a source of rows, which takes longer to set up than a few rows to score."""

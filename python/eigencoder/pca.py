@@ -78,8 +78,8 @@ class PCA(SubspaceWithGaps):
         Orthonormal axes, each with its largest entry positive.
     explained_variance_, explained_variance_ratio_, singular_values_ : arrays of (n_components_,)
     loadings_ : array or DataFrame of shape (n_features_in_, n_components_)
-        Each axis times its standard deviation; with ``standardize``, the correlations of the
-        columns with the codes. A pandas frame if the fit had column names and pandas is installed.
+        Each axis times the root of its ``explained_variance_``. A pandas frame if the fit had
+        column names and pandas is installed.
     mean_ : array of shape (n_features_in_,)
     scale_ : array of shape (n_features_in_,), or None without ``standardize``
     noise_variance_ : float
@@ -264,11 +264,8 @@ class PCA(SubspaceWithGaps):
     @property
     def loadings_(self) -> Any:
         self._require_fitted()
-        axes, variances, fitted = self._axes(), self._variances(), self._decomposition_
-        if fitted and fitted.scaling.factor is not None:
-            # scale_ divides by the number of rows, and a correlation must do so throughout.
-            variances = variances * (fitted.columns.degrees_of_freedom / fitted.columns.weight)
-        loadings = (axes.T * np.sqrt(variances)).astype(axes.dtype, copy=False)
+        axes = self._axes()
+        loadings = (axes.T * np.sqrt(self._variances())).astype(axes.dtype, copy=False)
         if (names := column_names(self)) is None or find_spec("pandas") is None:
             return loadings
         import pandas

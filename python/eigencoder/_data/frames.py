@@ -14,6 +14,7 @@ from narwhals.dependencies import (
     is_pyarrow_table,
 )
 
+from .._backends import to_host
 from .._types import Array, Matrix
 
 LIBRARIES = "numpy", "pandas", "polars", "pyarrow"
@@ -115,7 +116,7 @@ def as_frame(values: Array, like: Any, library: str, names: Sequence[Any]) -> An
 def in_library(rows: Any, library: str, like: Any, names: Sequence[Any]) -> Any:
     """A frame or an array as a frame of "pandas" or "polars"."""
     if (own := library_of(rows)) is None:
-        return as_frame(rows, like, library, names)
+        return as_frame(to_host(rows), like, library, names)
     if own == library:
         return rows
     frame = nw.from_native(unbatched(rows), eager_only=True)

@@ -6,9 +6,10 @@ from typing import Any, NoReturn
 import narwhals.stable.v2 as nw
 import numpy as np
 import scipy.sparse
+from narwhals.dependencies import is_polars_lazyframe
 from sklearn.utils import check_array
 
-from .._backends import on_device, to_host
+from .._backends import namespace_of, on_device, to_host
 from .._types import Array, Matrix
 from .cells import NOTHING, NUMBERS, NUMPY_TYPES, UnreadableError, is_categorical, native_type, read
 from .frames import Frame, is_dask_frame, labels_of, library_of, unbatched
@@ -27,6 +28,11 @@ def result_type(X: Matrix) -> Any:
 def all_finite(values: Array) -> bool:
     # On a short array, counting takes a third of the time of all().
     return np.count_nonzero(np.isfinite(values)) == values.size
+
+
+def has_gaps(X: Matrix) -> bool:
+    values = X.data if scipy.sparse.issparse(X) else X
+    return bool(namespace_of(values).isnan(values).any())
 
 
 def is_dask(X: Any) -> bool:
@@ -167,6 +173,8 @@ def as_matrix(X: Any, name: str = "X") -> Matrix:
                 f"and type {X.dtype}."
             )
         return unmask(X)
+    if is_polars_lazyframe(X):
+        raise TypeError(f"{name} is a Polars LazyFrame. Call collect() on it first.")
     if isinstance(X, np.ndarray):
         X = np.asarray(unmask(X))
     elif scipy.sparse.issparse(X):

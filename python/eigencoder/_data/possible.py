@@ -29,14 +29,16 @@ class Possible(NamedTuple):
             self.whole & other.whole,
         )
 
-    def nearest(self, values: Matrix) -> Matrix:
-        """Counts and grades stay in their range. An amount keeps its sign, and a share stays one."""
+    def widened(self) -> "Possible":
+        """Counts and grades keep their range, an amount its sign, and a share stays one."""
         lowest, highest, whole = self
         whole = whole & (lowest <= highest)
         ceiling = np.where(highest <= 0, 0, np.where((lowest >= 0) & (highest <= 1), 1, np.inf))
         low = np.where(whole, lowest, np.where(lowest >= 0, 0, -np.inf))
-        high = np.where(whole, highest, ceiling)
-        xp = namespace_of(values)
+        return Possible(low, np.where(whole, highest, ceiling), whole)
+
+    def nearest(self, values: Matrix) -> Matrix:
+        (low, high, whole), xp = self.widened(), namespace_of(values)
         values = xp.where(beside(values, whole), xp.rint(values), values)
         low, high = (beside(values, limit.astype(values.dtype)) for limit in (low, high))
         return xp.minimum(xp.maximum(values, low), high)

@@ -1,6 +1,6 @@
 """The columns of a table with levels, dates or durations: learned in fit, and kept by the model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -104,6 +104,10 @@ def _names_any(features: Any) -> bool:
     return not (features is None or (isinstance(features, str) and features == "from_dtype"))
 
 
+def declares_levels(categorical_features: Any) -> bool:
+    return _names_any(categorical_features) and np.size(categorical_features) > 0
+
+
 def _each(function: Callable[..., Any], names: Sequence[Any], table: str, *lists: Any) -> list[Any]:
     """Maps a function over the columns, so that its errors name them."""
     results: list[Any] = []
@@ -134,22 +138,29 @@ def _later_tally(library: str, column: Any, field: Field) -> Tally | None:
     return tally if tally and (tally.counts is not None) == as_levels else None
 
 
-def _tally_rows(tally: Callable[..., Any], settings: Sequence[Any], X: Any) -> Tallies:
-    frame = _open(X)
-    return _each(partial(tally, frame.library), frame.names, "X", frame.columns(), settings)
+def _further_tally(library: str, column: Any, first: Tally) -> Tally:
+    as_levels = first.counts is not None
+    return Tally.of(column, read(column, as_levels), library, as_levels)
 
 
-def _merge_tallies(names: Sequence[Any], first: Tallies, second: Tallies) -> Tallies:
-    return _each(lambda a, b: a.merge(b) if a and b else a or b, names, "X", first, second)
+def _tally_rows(tally: Callable[..., Any], settings: Sequence[Any], name: str, X: Any) -> Tallies:
+    frame = _open(X, name)
+    return _each(partial(tally, frame.library), frame.names, name, frame.columns(), settings)
 
 
-def _tallies(X: Any, names: Sequence[Any], tally: Callable[..., Any], settings: Any) -> Any:
-    of_rows = partial(_tally_rows, tally, settings)
+def _merge_tallies(names: Sequence[Any], table: str, first: Tallies, second: Tallies) -> Tallies:
+    return _each(lambda a, b: a.merge(b) if a and b else a or b, names, table, first, second)
+
+
+def _tallies(
+    X: Any, names: Sequence[Any], tally: Callable[..., Any], settings: Any, name: str = "X"
+) -> Any:
+    of_rows = partial(_tally_rows, tally, settings, name)
     if not is_lazy(X):
         return of_rows(X)
     from .chunks import reduce_rows
 
-    return reduce_rows(of_rows, partial(_merge_tallies, names), X)
+    return reduce_rows(of_rows, partial(_merge_tallies, names, name), X)
 
 
 class Schema(NamedTuple):
@@ -158,14 +169,29 @@ class Schema(NamedTuple):
     library: str  # of the training data: "pandas", "polars", "pyarrow" or "numpy"
 
     @classmethod
-    def of(cls, X: Any, categorical_features: Any, stream: bool = False) -> "Schema | None":
-        """None if X has only numbers. A ``stream`` leaves room for further levels."""
-        named = _names_any(categorical_features) and np.size(categorical_features) > 0
-        if not named and not _may_need_schema(X):
+    def of(
+        cls,
+        X: Any,
+        categorical_features: Any,
+        stream: bool = False,
+        further: Mapping[str, Any] = {},
+    ) -> "Schema | None":
+        """None if X has only numbers. A ``stream`` leaves room for levels to come.
+
+        ``further`` tables to train on, by name, add their levels.
+        """
+        if not declares_levels(categorical_features) and not _may_need_schema(X):
             return None
         frame = _open(X)
         declared = _declared(categorical_features, frame.names)
         tallies = _tallies(X, frame.names, _first_tally, declared)
+        for name, table in further.items():
+            other = _open(table, name, len(tallies))
+            # Columns with other names are refused when the table is encoded.
+            if other.names == frame.names or "numpy" in (other.library, frame.library):
+                found = _tallies(table, other.names, _further_tally, tallies, name)
+                found = found if other.library == frame.library else map(Tally.untyped, found)
+                tallies = list(map(Tally.beside, tallies, found))
         if all(own.holds in (NUMBERS, NOTHING) and own.counts is None for own in tallies):
             return None
         fields = _each(Tally.field, frame.names, "X", tallies, [stream] * len(tallies), declared)
@@ -178,7 +204,7 @@ class Schema(NamedTuple):
         fields = []
         for field, tally in zip(self.fields, tallies, strict=True):
             if tally and frame.library != self.library:
-                tally = tally._replace(storage=tally.storage._replace(name="", options=()))
+                tally = tally.untyped()
             fields.append(tally.added_to(field) if tally else field)
         return self._replace(fields=tuple(fields))
 

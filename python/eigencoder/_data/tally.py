@@ -71,6 +71,22 @@ class Tally(NamedTuple):
             min(self.step, other.step),
         )
 
+    def untyped(self) -> "Tally":
+        """Without the name of its type, which means nothing to another library."""
+        return self._replace(storage=Storage(self.storage.element))
+
+    def beside(self, other: "Tally") -> "Tally":
+        """With the same column of another table, which may repeat this one's rows.
+
+        A column of another kind adds nothing here, and is refused when it is encoded.
+        """
+        if not self.seen:
+            return self.merge(other)
+        if self.holds != other.holds or (self.counts is None) != (other.counts is None):
+            return self
+        counts = self.counts and self.counts | (other.counts or Counter())
+        return self.merge(other)._replace(storage=self.storage, counts=counts)
+
     def _origin(self) -> float:
         if self.holds not in (NUMBERS, DURATIONS):
             return self.weeks // self.seen * _WEEK

@@ -19,7 +19,9 @@ from .._backends import CORE_NAMES, choose_backend
 from .._backends.cpp import array_runner
 from .._backends.spec import UNSCALED, Affine, Backend, Examples, Table
 from .._data.columns import ColumnStats
+from .._data.frames import in_library, library_of
 from .._data.inputs import (
+    FLOAT32,
     READABLE,
     as_matrix,
     column_labels,
@@ -28,6 +30,7 @@ from .._data.inputs import (
     is_lazy,
     result_type,
 )
+from .._data.restoring import fill_gaps
 from .._data.schema import Schema
 from .._data.units import ErrorUnits
 from .._graph.errors import error_graph
@@ -131,7 +134,7 @@ class Estimator(BaseEstimator, CommonParameters):
     def _backend(self, X: Matrix) -> Backend:
         return choose_backend(self.backend, self.n_threads, X)
 
-    def _first_input(self, X: Any, dtype: Any = np.float64) -> Matrix:
+    def _first_input(self, X: Any, dtype: Any = None) -> Matrix:
         """Checks training data and remembers its columns. ``dtype`` is that of encoded fields."""
         matrix = self._as_rows(X, "X", dtype)
         if hasattr(X, "columns"):
@@ -140,14 +143,18 @@ class Estimator(BaseEstimator, CommonParameters):
         return matrix
 
     def _as_rows(self, X: Any, name: str, dtype: Any) -> Matrix:
-        matrix = self._schema_.encode(X, dtype, name) if self._schema_ else as_matrix(X, name)
+        if self._schema_:
+            single = (type(X) is ndarray or is_dask(X)) and X.dtype == FLOAT32
+            matrix = self._schema_.encode(X, dtype or (np.float32 if single else np.float64), name)
+        else:
+            matrix = as_matrix(X, name)
         if not is_dask(matrix):
             return matrix
         from .._data.chunks import row_chunks
 
         return row_chunks(matrix)
 
-    def _input(self, X: Any, name: str = "X", dtype: Any = np.float64) -> Matrix:
+    def _input(self, X: Any, name: str = "X", dtype: Any = None) -> Matrix:
         """Checks data against the columns seen in training."""
         if (
             type(X) is ndarray
@@ -305,6 +312,18 @@ class Encoder(_PlainOutput, _ContainerOutput, Estimator):
         own = getattr(self, "_sklearn_output_config", {}).get("transform")
         library = own or get_config()["transform_output"]
         return None if library == "default" else library
+
+    def _presented(self, rows: Any, like: Any) -> Any:
+        """Rows with the data's columns, as the kind of frame that ``set_output`` asks for."""
+        if (library := self._output_library()) is None:
+            return rows
+        names = column_names(self) or column_labels(rows) or range(self.n_features_in_)
+        return in_library(rows, library, like, names)
+
+    def _imputed(self, filled: Matrix, X: Any) -> Any:
+        """A frame of numbers that comes back as a frame keeps its columns' types."""
+        keeps_types = library_of(X) and self._output_library()
+        return self._presented(fill_gaps(X, filled) if keeps_types else filled, X)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

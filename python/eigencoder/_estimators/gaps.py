@@ -184,15 +184,18 @@ class SubspaceWithGaps(Subspace):
         return replaced(errors, gaps.places, np.square(differences).sum(axis=1))
 
     @row_wise
-    def impute(self, X: Any) -> Matrix:
+    def impute(self, X: Any) -> Any:
         """A copy of X with each NaN replaced by its expected value. Needs ``missing="ignore"``.
 
         A fill is a whole number in a column of whole numbers, and not negative in a column that
         never was, unless the table has so low a rank that the row's other cells fix it.
+        The result follows ``set_output``.
         """
         if self.missing != "ignore":
             raise ValueError("impute needs a model with missing='ignore'.")
-        X = self._input(X)
+        return self._imputed(self._with_possible_fills(self._input(X)), X)
+
+    def _with_possible_fills(self, X: Matrix) -> Matrix:
         filled, gaps = self._filled(_dense(X) if scipy.sparse.issparse(X) else X)
         if bool(namespace_of(filled).isinf(filled).any()):
             self._refuse(X, gaps=True)

@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.utils import Tags
 
 from .._backends.spec import UNSCALED, Examples, Table
+from .._data.inputs import has_gaps
 from .._data.schema import Schema
 from .._graph.graph import Export, Output
 from .._models.dense import Stack
@@ -55,7 +56,7 @@ class NetworkEstimator(Encoder, NetworkParameters):
         missing = self.missing
         if missing == "ignore" or (missing == "auto" and self._fitted_.met_gaps):
             return True
-        if self._layout_ and type(X) is np.ndarray and np.isnan(X).any():
+        if self._layout_ and X is not None and has_gaps(X):
             self._refuse(X)
         return False
 
@@ -76,11 +77,13 @@ class NetworkEstimator(Encoder, NetworkParameters):
         """In which training holds a table's encoded fields."""
         return np.float64 if self.precision == "float64" else np.float32
 
-    def _first_schema(self, X: Any, stream: bool) -> Schema | None:
-        return Schema.of(X, self.categorical_features, stream)
+    def _first_schema(self, X: Any, stream: bool, further: dict[str, Any]) -> Schema | None:
+        return Schema.of(X, self.categorical_features, stream, further)
 
-    def _first_rows(self, X: Any, stream: bool = False) -> Matrix:
-        self._schema_ = self._first_schema(X, stream)
+    def _first_rows(self, X: Any, stream: bool = False, **further: Any) -> Matrix:
+        """``further`` are the other tables to train on, or None."""
+        given = {name: table for name, table in further.items() if table is not None}
+        self._schema_ = self._first_schema(X, stream, given)
         return self._first_input(X, self._field_type())
 
     def _further_rows(self, X: Any, name: str) -> Matrix:
@@ -121,7 +124,7 @@ class NetworkEstimator(Encoder, NetworkParameters):
     def _export(self, *outputs: Output) -> Export:
         core = self._stack().network(self._accepts_gaps())
         network = in_user_units(core, *self._fitted_.scalings())
-        return Export(network, outputs, self._fitted_.single, self._schema_)
+        return Export(network, outputs, self._fitted_.single, self._schema_, self._fitted_.possible)
 
     def _loss_and_gradients(
         self, X: Matrix, targets: Matrix | None, loss: str

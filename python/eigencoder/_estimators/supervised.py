@@ -1,12 +1,12 @@
 """What the classifier and the regressor share."""
 
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 from sklearn.frozen import FrozenEstimator
 
 from .._backends import to_host
-from .._data.inputs import as_weights
+from .._data.inputs import as_weights, column_labels
 from .._data.labels import as_targets, labelled_rows
 from .._data.schema import Schema
 from .._models import supervised
@@ -17,6 +17,10 @@ from .._models.parameters import ClassifierParameters, SupervisedParameters
 from .._types import Array, Matrix
 from .base import column_names, transaction
 from .network import NetworkEstimator
+
+
+def _refuse_encoder(known: Any, found: Any) -> NoReturn:
+    raise ValueError(f"encoder was fitted on other columns ({known}) than X has ({found}).")
 
 
 class SupervisedNetwork(SupervisedParameters, NetworkEstimator):
@@ -36,11 +40,13 @@ class SupervisedNetwork(SupervisedParameters, NetworkEstimator):
             intake, X, self._as_targets(y, X.shape[0]), weights, self.unlabeled_label
         )
 
-    def _first_schema(self, X: Any, stream: bool) -> Schema | None:
+    def _first_schema(self, X: Any, stream: bool, further: dict[str, Any]) -> Schema | None:
         """An encoder knows the levels by its own codes."""
-        if encoder := self._given_encoder():
-            return encoder.__eigencoder_state__().schema
-        return super()._first_schema(X, stream)
+        if (encoder := self._given_encoder()) is None:
+            return super()._first_schema(X, stream, further)
+        if (known := column_names(encoder)) and (found := column_labels(X)) and known != found:
+            _refuse_encoder(known, found)
+        return encoder.__eigencoder_state__().schema
 
     def _given_encoder(self) -> NetworkEstimator | None:
         encoder = self.encoder
@@ -59,12 +65,8 @@ class SupervisedNetwork(SupervisedParameters, NetworkEstimator):
     def _fitted_encoder(self) -> FittedNetwork | None:
         if (encoder := self._given_encoder()) is None:
             return None
-        names = column_names(encoder), column_names(self)
-        if encoder.n_features_in_ != self.n_features_in_ or (all(names) and names[0] != names[1]):
-            raise ValueError(
-                f"encoder was fitted on other columns ({names[0] or encoder.n_features_in_}) than "
-                f"X has ({names[1] or self.n_features_in_})."
-            )
+        if encoder.n_features_in_ != self.n_features_in_:
+            _refuse_encoder(encoder.n_features_in_, self.n_features_in_)
         return encoder.__eigencoder_state__()
 
     @transaction(fresh=True)
@@ -82,7 +84,8 @@ class SupervisedNetwork(SupervisedParameters, NetworkEstimator):
 
         ``X_val`` and ``y_val`` give ``validation_curve_`` and serve early stopping.
         """
-        X, intake, extra, validation = self._first_rows(X), self._intake(), None, None
+        X = self._first_rows(X, X_unlabeled=X_unlabeled)
+        intake, extra, validation = self._intake(), None, None
         rows = self._rows(intake, X, y, sample_weight)
         targets, encoder = self._first_targets(rows, None), self._fitted_encoder()
         if X_unlabeled is not None:

@@ -11,7 +11,15 @@ from sklearn.utils.validation import check_is_fitted
 from .._graph.graph import Export, Output
 from .._types import Array
 from .._version import __version__
-from .onnx_fields import ML_DOMAIN, ML_OPSET, column_names, column_type, decoded, encoded
+from .onnx_fields import (
+    ML_DOMAIN,
+    ML_OPSET,
+    column_names,
+    column_type,
+    decoded,
+    encoded,
+    nearest_possible,
+)
 
 _OPSET, _IR_VERSION = 19, 9
 _MOST_BYTES = 2**31 - 1  # in one protobuf message
@@ -162,6 +170,7 @@ def write_onnx(
     for output in outputs:
         value = values[output.node][0]
         if output.fields and fields:
+            value = nearest_possible(writer, export.possible, value) if export.possible else value
             results += _add_columns(writer, output.method, value, fields, dtype)
         else:
             results.append(_add_output(writer, output, value, widths[output.node], dtype))

@@ -8,6 +8,7 @@ from onnx import numpy_helper
 
 from .._data.cells import TEXT
 from .._data.fields import RARE, Field
+from .._data.possible import Possible
 
 ML_DOMAIN, ML_OPSET = "ai.onnx.ml", 4
 
@@ -85,6 +86,13 @@ def _rounded(writer: Writer, field: Field, numbers: str) -> str:
         return numbers
     limits = (0, 1) if element.kind == "b" else (np.iinfo(element).min, np.iinfo(element).max)
     return writer.op("Clip", writer.op("Round", numbers), *map(_number, limits))
+
+
+def nearest_possible(writer: Writer, possible: Possible, table: str) -> str:
+    """The twin of ``Possible.nearest``."""
+    (low, high, whole), table = possible.widened(), writer.cast(table, np.float64)
+    table = writer.op("Where", whole, writer.op("Round", table), table)
+    return writer.op("Min", writer.op("Max", table, low), high)
 
 
 def decoded(writer: Writer, field: Field, table: str, place: int, dtype: Any) -> str:

@@ -123,6 +123,7 @@ class Export(NamedTuple):
     outputs: tuple[Output, ...]
     single: bool | None  # whether it multiplies in float32; None: in the input's precision
     schema: Any = None  # of a table, which the network reads as the schema encodes it
+    possible: Any = None  # the values that the columns of a reconstructed table may take
 
 
 class Builder:

@@ -153,7 +153,7 @@ def partial_fit(
         survey = intake.followed(earlier.survey, batch, _witness(batch))
     else:
         survey = intake.survey(batch, _witness(batch))
-    intake = intake.having_seen(batch.stats, earlier=bool(earlier and earlier.met_gaps))
+    intake = intake.having_seen(batch.stats, earlier=earlier)
     facts = intake.facts(survey, data, X, stream=True)
     recipe = for_autoencoder(given, facts, earlier and inherited_by_stream(earlier))
     survey = survey if given.scale else None
@@ -165,6 +165,6 @@ def partial_fit(
         learner.start_from_pca(data.scaled(recipe.space.scaling), decodes=not recipe.layout)
     learner.one_pass(data, recipe.space.scaling, earlier, survey)
     possible = Possible.of(batch.stats, batch.sample)
-    if earlier and earlier.possible:
-        possible = earlier.possible.merge(possible)
-    return learner.fitted(survey or (earlier and earlier.survey), intake.schema, possible=possible)
+    # A file of an older format does not know its earlier rows, and one batch cannot speak for them.
+    known = (earlier.possible and earlier.possible.merge(possible)) if earlier else possible
+    return learner.fitted(survey or (earlier and earlier.survey), intake.schema, possible=known)

@@ -13,6 +13,7 @@ from .._data.schema import Schema
 from .._data.survey import Readings, Survey, sample_size
 from .._training.dataset import Dataset, Source, readings
 from .._types import Array, Matrix
+from .fitted import FittedNetwork
 from .parameters import NetworkParameters
 from .recipe import Facts
 
@@ -35,9 +36,10 @@ class Intake(NamedTuple):
             )
         return "feature" if self.schema else self.given.scale
 
-    def having_seen(self, *stats: ColumnStats, earlier: bool = False) -> "Intake":
+    def having_seen(self, *stats: ColumnStats, earlier: FittedNetwork | None = None) -> "Intake":
         """From here on, gaps are allowed if they were asked for or the training rows had any."""
-        found = earlier or any(own.gaps.any() for own in stats)
+        inherited = bool(earlier and earlier.met_gaps and self.gaps)
+        found = inherited or any(own.gaps.any() for own in stats)
         return self._replace(gaps=self.given.missing == "ignore" or found)
 
     def _sparing_levels(self, vouch: Vouch | None) -> Vouch | None:

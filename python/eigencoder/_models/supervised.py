@@ -127,7 +127,7 @@ def fit(
     validation_rows: LabelledRows | None,
 ) -> FittedNetwork:
     labelled, everything, survey = rows.to_learn_from(targets, X_unlabeled)
-    validation, intake = None, intake.having_seen(survey.stats)
+    validation, intake = None, intake.having_seen(survey.stats, earlier=encoder)
     if validation_rows:
         validation = validation_rows.source(targets)
         intake.require_like(survey, validation, "X_val")
@@ -167,7 +167,7 @@ def first_batch(
     encoder: FittedNetwork | None,
 ) -> FittedNetwork:
     data, everything, survey = rows.to_learn_from(targets, None)
-    intake = intake.having_seen(survey.stats)
+    intake = intake.having_seen(survey.stats, earlier=encoder)
     facts = intake.facts(survey, data, rows.X, stream=True, all_rows=everything.rows)
     learner = _beginner(given, facts, targets, encoder)
     _start_at_the_mean(learner.stack, data, targets)
@@ -186,7 +186,7 @@ def later_batch(
     data = rows.source(targets)
     batch = intake.readings(rows.inputs(data, targets))
     survey = intake.followed(earlier.survey, batch, rows.witness(data))
-    intake = intake.having_seen(batch.stats, earlier=earlier.met_gaps)
+    intake = intake.having_seen(batch.stats, earlier=earlier)
     facts = intake.facts(survey, data, rows.X, stream=True)
     inherited = inherited_by_stream(earlier)
     recipe = for_supervised(given, facts, targets.outputs, targets.head, inherited)
