@@ -36,7 +36,7 @@ class NetworkEstimator(Encoder, NetworkParameters):
         self._fitted_, self._graphs_ = fitted, fitted.stack.graphs(fitted.depth)
         self._undo_, self._schema_ = fitted.scalings()[1].inverse(), fitted.schema
         self.coefs_, self.intercepts_, _, layout = fitted.stack
-        self._layout_ = layout.tensors if layout else []
+        self._layout_, self._met_gaps_ = layout.tensors if layout else [], fitted.met_gaps
         self.loss_curve_, self.validation_curve_, self.pretrain_curves_ = fitted.history
         self.n_iter_ = len(self.loss_curve_)
 
@@ -53,8 +53,7 @@ class NetworkEstimator(Encoder, NetworkParameters):
 
     def _accepts_gaps(self, X: Matrix = None) -> bool:
         """A table's graph would take gaps in any case, so those of X are refused here."""
-        missing = self.missing
-        if missing == "ignore" or (missing == "auto" and self._fitted_.met_gaps):
+        if (self._met_gaps_ and self.missing == "auto") or self.missing == "ignore":
             return True
         if self._layout_ and X is not None and has_gaps(X):
             self._refuse(X)
@@ -103,10 +102,8 @@ class NetworkEstimator(Encoder, NetworkParameters):
     def _outputs(self, X: Matrix) -> Matrix:
         """In the user's units."""
         fitted, gaps = self._fitted_, self._accepts_gaps(X)
-        graph, tensors = (
-            self._graphs_.whole[gaps],
-            [*self.coefs_, *self.intercepts_, *self._layout_],
-        )
+        graph = self._graphs_.whole[gaps]
+        tensors = [*self.coefs_, *self.intercepts_, *self._layout_]
         return self._forward(
             graph, tensors, X, fitted.space.scaling, self._undo_, fitted.single, gaps
         )

@@ -16,6 +16,7 @@ FONT_SIZE = "small"
 _HINTING = 1.1  # by which drawn text may be wider than its outline
 _INSET = 5  # points between the edge of the axes and a name inside them
 _EVERY_NAME = 12  # columns, up to which each gets a tick
+_FEWEST_LETTERS, _LETTER_WIDTH = 7, 0.6  # of a column's name; in font sizes
 
 
 def font_points() -> float:
@@ -53,7 +54,11 @@ class _Names(Formatter):
 class _ColumnNames(_Names):
     def _room(self, place: int) -> float:
         step = np.diff(self._ax.get_xticks()).min(initial=len(self._names))
-        return float(size_in_points(self._ax)[0] * step / np.ptp(self._ax.get_xlim()))
+        room = float(size_in_points(self._ax)[0] * step / np.ptp(self._ax.get_xlim()))
+        # Stumps of all the names tell less than some of them in full.
+        letters = min(max(map(len, self._names)), _FEWEST_LETTERS)
+        every = max(1, ceil(_LETTER_WIDTH * font_points() * letters / room))
+        return 0 if round(place / step) % every else room * every
 
 
 class _BarNames(_Names):
