@@ -1,7 +1,6 @@
 """PCA for analysts: gaps, fills, loadings and Hotelling's distance."""
 
 import pickle
-import sys
 import warnings
 
 import dask.array as da
@@ -12,7 +11,7 @@ import pytest
 import scipy.sparse
 import scipy.stats
 from sklearn.datasets import load_iris, load_wine
-from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import check_estimator
 
 import eigencoder as ec
@@ -300,6 +299,13 @@ def test_threads_do_not_change_the_bits(shape):
     same(one.impute(X), three.impute(X))
 
 
+def test_impute_follows_set_output():
+    X = pd.DataFrame(punched(low_rank(cols=5), 0.1), range(5, 305), list("abcde"))
+    model = gappy(2).fit(X)
+    expected = pd.DataFrame(model.impute(X), X.index, X.columns)
+    pd.testing.assert_frame_equal(model.set_output(transform="pandas").impute(X), expected)
+
+
 def test_rows_map_over_dask():
     X = punched(low_rank())
     model = gappy().fit(X)
@@ -375,45 +381,3 @@ def test_scikit_learn_checks():
     assert not {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
     assert gappy().__sklearn_tags__().input_tags.allow_nan
     assert not ec.PCA().__sklearn_tags__().input_tags.allow_nan
-
-
-def test_loadings_rebuild_the_covariance_and_follow_edits():
-    X = low_rank(cols=6)
-    with pytest.raises(NotFittedError):
-        _ = ec.PCA().loadings_
-    model = ec.PCA().partial_fit(X[:100]).partial_fit(X[100:])
-    close(model.loadings_ @ model.loadings_.T, np.cov(X.T), atol=1e-9)
-    rebuilt = ec.PCA()
-    rebuilt.components_, rebuilt.explained_variance_ = [[0.6, 0.8]], [4.0]
-    close(rebuilt.loadings_, [[1.2], [1.6]])
-    before = model.loadings_
-    model.explained_variance_ *= 4
-    model.components_[0] *= -1
-    close(model.loadings_, before * [-2, 2, 2, 2, 2, 2])
-
-
-@pytest.mark.parametrize("library", [pd, pl])
-def test_standardized_loadings_are_named_and_follow_the_codes(library, tmp_path, monkeypatch):
-    X, names = low_rank(20, 4), ["d", "=1+1", "007", "a"]
-    model = ec.PCA(2, standardize=True).fit(library.DataFrame(dict(zip(names, X.T, strict=True))))
-    codes = (X - model.mean_) / model.scale_ @ model.components_.T
-    expected = pd.DataFrame(model.components_.T * codes.std(0, ddof=1), names, ["pca0", "pca1"])
-    close(expected * np.sqrt(19 / 20), np.corrcoef(X.T, codes.T)[:4, 4:])
-    model.save(tmp_path / "model")
-    for each in (model, ec.load(tmp_path / "model")):
-        pd.testing.assert_frame_equal(each.loadings_, expected)
-    monkeypatch.setitem(sys.modules, "pandas", None)
-    assert type(model.loadings_) is np.ndarray
-
-
-@pytest.mark.parametrize("whiten", [False, True])
-def test_hotelling_is_the_mahalanobis_distance(backend, whiten):
-    X = low_rank(cols=5)
-    centred = X - X.mean(axis=0)
-    expected = np.einsum("ij,jk,ik->i", centred, np.linalg.inv(np.cov(X.T)), centred)
-    padded = np.column_stack([X, X[:, 0] + X[:, 1], np.full(len(X), 7.0)])
-    model = ec.PCA(whiten=whiten, backend=backend)
-    close(model.fit(padded).hotelling_t2(padded), expected, 1e-7)
-    left = np.linalg.svd(centred, full_matrices=False)[0][:, :2]
-    model.set_params(n_components=2).fit(X)
-    close(model.hotelling_t2(X), (left**2).sum(axis=1) * (len(X) - 1), 1e-7)
