@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.utils import Tags
 
 from .._backends.spec import UNSCALED, Examples, Table
+from .._data.inputs import has_gaps
 from .._data.schema import Schema
 from .._graph.graph import Export, Output
 from .._models.dense import Stack
@@ -35,7 +36,7 @@ class NetworkEstimator(Encoder, NetworkParameters):
         self._fitted_, self._graphs_ = fitted, fitted.stack.graphs(fitted.depth)
         self._undo_, self._schema_ = fitted.scalings()[1].inverse(), fitted.schema
         self.coefs_, self.intercepts_, _, layout = fitted.stack
-        self._layout_ = layout.tensors if layout else []
+        self._layout_, self._met_gaps_ = layout.tensors if layout else [], fitted.met_gaps
         self.loss_curve_, self.validation_curve_, self.pretrain_curves_ = fitted.history
         self.n_iter_ = len(self.loss_curve_)
 
@@ -52,10 +53,9 @@ class NetworkEstimator(Encoder, NetworkParameters):
 
     def _accepts_gaps(self, X: Matrix = None) -> bool:
         """A table's graph would take gaps in any case, so those of X are refused here."""
-        missing = self.missing
-        if missing == "ignore" or (missing == "auto" and self._fitted_.met_gaps):
+        if (self._met_gaps_ and self.missing == "auto") or self.missing == "ignore":
             return True
-        if self._layout_ and type(X) is np.ndarray and np.isnan(X).any():
+        if self._layout_ and X is not None and has_gaps(X):
             self._refuse(X)
         return False
 
@@ -76,11 +76,13 @@ class NetworkEstimator(Encoder, NetworkParameters):
         """In which training holds a table's encoded fields."""
         return np.float64 if self.precision == "float64" else np.float32
 
-    def _first_schema(self, X: Any, stream: bool) -> Schema | None:
-        return Schema.of(X, self.categorical_features, stream)
+    def _first_schema(self, X: Any, stream: bool, further: dict[str, Any]) -> Schema | None:
+        return Schema.of(X, self.categorical_features, stream, further)
 
-    def _first_rows(self, X: Any, stream: bool = False) -> Matrix:
-        self._schema_ = self._first_schema(X, stream)
+    def _first_rows(self, X: Any, stream: bool = False, **further: Any) -> Matrix:
+        """``further`` are the other tables to train on, or None."""
+        given = {name: table for name, table in further.items() if table is not None}
+        self._schema_ = self._first_schema(X, stream, given)
         return self._first_input(X, self._field_type())
 
     def _further_rows(self, X: Any, name: str) -> Matrix:
@@ -100,10 +102,8 @@ class NetworkEstimator(Encoder, NetworkParameters):
     def _outputs(self, X: Matrix) -> Matrix:
         """In the user's units."""
         fitted, gaps = self._fitted_, self._accepts_gaps(X)
-        graph, tensors = (
-            self._graphs_.whole[gaps],
-            [*self.coefs_, *self.intercepts_, *self._layout_],
-        )
+        graph = self._graphs_.whole[gaps]
+        tensors = [*self.coefs_, *self.intercepts_, *self._layout_]
         return self._forward(
             graph, tensors, X, fitted.space.scaling, self._undo_, fitted.single, gaps
         )
@@ -121,7 +121,7 @@ class NetworkEstimator(Encoder, NetworkParameters):
     def _export(self, *outputs: Output) -> Export:
         core = self._stack().network(self._accepts_gaps())
         network = in_user_units(core, *self._fitted_.scalings())
-        return Export(network, outputs, self._fitted_.single, self._schema_)
+        return Export(network, outputs, self._fitted_.single, self._schema_, self._fitted_.possible)
 
     def _loss_and_gradients(
         self, X: Matrix, targets: Matrix | None, loss: str
