@@ -4,7 +4,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import (
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegressionCV, RidgeCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 _MOST_CATEGORIES = 255  # that histogram gradient boosting takes
 
@@ -25,7 +35,25 @@ def for_trees(frame: Any) -> Any:
     return frame
 
 
-def iterated_forest(frame: Any, seed: int, rounds: int = 4) -> Any:
+def boosting(classifies: bool, seed: int) -> Any:
+    kind = HistGradientBoostingClassifier if classifies else HistGradientBoostingRegressor
+    return kind(random_state=seed)
+
+
+def linear(frame: Any, classifies: bool) -> Any:
+    """On scaled numbers, flags for gaps and one-hot levels, with a cross-validated penalty."""
+    columns = make_column_transformer(
+        (OneHotEncoder(handle_unknown="ignore", sparse_output=False), text_columns(frame)),
+        remainder=make_pipeline(SimpleImputer(add_indicator=True), StandardScaler()),
+    )
+    if not classifies:
+        return make_pipeline(columns, RidgeCV(np.logspace(-2, 4, 13)))
+    strengths = np.logspace(-3, 1, 5)
+    model = LogisticRegressionCV(Cs=strengths, cv=3, scoring="neg_log_loss", max_iter=1000)
+    return make_pipeline(columns, model)
+
+
+def iterated_forest(frame: Any, seed: int, threads: int, rounds: int = 4) -> Any:
     """MissForest (Stekhoven and Bühlmann, 2012): a forest per column, on the others' latest fills."""
     typed, text = for_trees(frame), text_columns(frame)
     gaps = typed.isna()
@@ -40,9 +68,9 @@ def iterated_forest(frame: Any, seed: int, rounds: int = 4) -> Any:
     for _ in range(rounds):
         for name in gaps.sum().loc[lambda counts: counts > 0].sort_values().index:
             forest = (
-                RandomForestClassifier(n_jobs=-1, random_state=seed)
+                RandomForestClassifier(n_jobs=threads, random_state=seed)
                 if name in text
-                else RandomForestRegressor(max_features=1 / 3, n_jobs=-1, random_state=seed)
+                else RandomForestRegressor(max_features=1 / 3, n_jobs=threads, random_state=seed)
             )
             others, gap = current.drop(columns=name).to_numpy(np.float32), gaps[name].to_numpy()
             forest.fit(others[~gap], current[name][~gap])
