@@ -9,7 +9,6 @@ import onnxruntime
 import pytest
 import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.integrate import quad
 
 from eigencoder._backends import choose_backend
 from eigencoder._backends.spec import Examples, Settings, Table
@@ -29,7 +28,7 @@ Y = rng.random((ROWS, COLS))
 HOLED = np.where(rng.random(X.shape) < 0.3, np.nan, Y)
 HOLED[3] = np.nan
 CLASSES = rng.integers(0, COLS, (ROWS, 1)).astype(float)
-# A number, a field of 4 levels, one of 53 in two digits, and another number; -1 has no code.
+# A number, a field of 4 levels, one of 53 of which 30 have two digits, and another number.
 FIELDS = np.column_stack(
     [rng.lognormal(size=ROWS), rng.integers(-1, 4, ROWS), rng.integers(-1, 53, ROWS), X[:, 0] * 9]
 )
@@ -41,12 +40,14 @@ SLOTS = [
     *(Slots(1, centre=code, level=1, fall=1, low=0) for code in range(4)),
     *(Slots(3, centre=day, period=14, level=1, fall=1, low=0) for day in range(14)),
 ]
+KNOTS = [-6.0, 0.5, 7.0]  # some cells lie beyond each end
 HEADS = [
-    Heads(3, centre=1, width=4, gain=0.5),
-    Heads(0, centre=0.5, width=2, gain=3),
-    Heads(1, size=4, levels=4),
-    Heads(2, size=7, unit=8, levels=53),
-    Heads(2, size=8, levels=53),
+    Heads(3, share=0.25, centre=1, width=4),
+    Heads(0, centre=0.5, width=2),
+    Heads(1, size=4, unit=1, levels=4),
+    Heads(2, size=5, unit=7, levels=30),
+    Heads(3, size=3, share=0.75, knots=KNOTS),
+    Heads(2, size=7, unit=1, levels=30),
 ]
 COUNTS = np.floor(4 * Y)
 TENSORS = {
@@ -60,7 +61,7 @@ TENSORS = {
     "lookups": np.array([[2.0], [27], [53]]),
     "U": rng.normal(size=(COLS, 16 + COLS)),
     "slots": np.transpose(SLOTS),
-    "heads": np.transpose(HEADS),
+    "heads": Heads.table_of(HEADS),
 }
 W, V, A, B, LEVELS, PAIR, CENTRES, GROUPS, VECTORS, *_ = TENSORS.values()
 H = np.tanh(X @ W + A)
@@ -104,32 +105,27 @@ def embedded():
 
 
 def field_values():
-    code = 8 * H[:, 6:13].argmax(axis=1) + H[:, 13:].argmax(axis=1)
-    first, last = 0.5 + 2 * np.sinh(H[:, 1] / 3), 1 + 4 * np.sinh(H[:, 0] / 0.5)
-    return np.column_stack([first, H[:, 2:6].argmax(axis=1), code * (code < 53), last])
+    code = 7 * H[:, 6:11].argmax(axis=1) + H[:, 14:].argmax(axis=1)
+    last = 0.25 * (1 + 4 * H[:, 0]) + 0.75 * scipy.special.softmax(H[:, 11:14], axis=1) @ KNOTS
+    return np.column_stack([0.5 + 2 * H[:, 1], H[:, 2:6].argmax(axis=1), code * (code < 30), last])
 
 
 def field_loss():
-    """A number's is the integral of its slope, from the output that would be right."""
-
-    def number(z, x, centre, width, gain):
-        right = gain * np.arcsinh((x - centre) / width)
-        return quad(lambda t: 2 * (centre + width * np.sinh(t / gain) - x), right, z)[0]
-
     total, entropy = np.zeros(ROWS), lambda z, chosen: -scipy.special.log_softmax(z)[int(chosen)]
     for row, (z, (first, level, code, last)) in enumerate(zip(H, FIELDS, strict=True)):
-        total[row] += 0 if np.isnan(first) else number(z[1], first, 0.5, 2, 3)
-        total[row] += 0 if np.isnan(last) else number(z[0], last, 1, 4, 0.5)
-        total[row] += entropy(z[2:6], level) if level >= 0 else 0
-        total[row] += entropy(z[6:13], code // 8) + entropy(z[13:], code % 8) if code >= 0 else 0
+        histogram = np.interp(last, KNOTS, -scipy.special.log_softmax(z[11:14]))
+        numbers = (0.5 + 2 * z[1] - first) ** 2, (1 + 4 * z[0] - last) ** 2 / 4, 0.75 * histogram
+        total[row] += np.nansum(numbers) + (entropy(z[2:6], level) if level >= 0 else 0)
+        if 0 <= code < 30:
+            total[row] += entropy(z[6:11], code // 7) + entropy(z[14:], code % 7)
     return total
 
 
 CASES = [
     Case(ops.Expand("slots"), ("y",), expanded(), FIELDS),
     Case(ops.Embed("vectors", "lookups"), ("y", "slots"), embedded(), FIELDS),
-    Case(ops.FieldValues("heads", COLS, 8, 4), ("h",), field_values(), FIELDS),
-    Case(ops.FieldLoss("heads", COLS, 8, 0.25), ("h", "y", "y"), field_loss() / 4, FIELDS),
+    Case(ops.FieldValues("heads", COLS, 7, 4), ("h",), field_values(), FIELDS),
+    Case(ops.FieldLoss("heads", COLS, 7, 0.25), ("h", "y", "y"), field_loss() / 4, FIELDS),
     Case(ops.Input("targets"), (), Y),
     Case(ops.Dense("V", "b"), ("h",), Z),
     Case(ops.Dense("V", "b", activation="relu"), ("h",), np.maximum(Z, 0)),

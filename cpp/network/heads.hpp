@@ -5,59 +5,101 @@
 
 namespace eigencoder {
 
-// Outputs of which the largest names one digit of a level's code.
-struct Digit {
+// Its one output z stands for centre + width * z.
+template <class T>
+struct Line {
   Index field;
+  T share;
+  T centre;
+  T width;
+};
+
+// The logits of a histogram of a number, or of one digit of a level's code.
+template <class T>
+struct Logits {
+  Index field;
+  T share;
   Range outputs;
   Index unit;
   Index levels;
+
+  [[nodiscard]] bool is_digit() const { return unit > 0; }
 };
 
 template <class T>
 class Heads {
  public:
-  // Beyond this, the curve is as steep as any data needs, and its square still fits float32.
-  static constexpr T kMostBend = 20;
-
   template <class Word>
-  Heads(const Binder<Word>& node, Index outputs, Index fields)
-      : table_(node.required("heads", kRows, node.shape_of("heads").cols)) {
+  Heads(const Binder<Word>& node, Index outputs, Index fields) : marks(padded(outputs)) {
+    const PanelMatrix<T> table =
+        node.required("heads", kKnots + kMostKnots, node.shape_of("heads").cols);
     Index first = 0;
-    for (Index col = 0; col < table_.cols(); ++col) {
-      const Index field = checked_index(*table_.at(kField, col), fields);
-      const Index size = checked_index(*table_.at(kSize, col), outputs + 1);
+    for (Index col = 0; col < table.cols(); ++col) {
+      const auto entry = [&](Index row) { return *table.at(row, col); };
+      const Index field = checked_index(entry(kField), fields);
+      const Index size = checked_index(entry(kSize), outputs - first + 1);
       if (size == 0) {
-        expect(digits.empty(), "a number's head must come before those of the levels");
-        numbers.push_back(field);
-      } else {
-        constexpr Index kMostLevels = Index{1} << 24U;
-        const Index unit = 1 + checked_index(*table_.at(kUnit, col) - 1, kMostLevels);
-        digits.push_back({field,
-                          {first, first + size},
-                          unit,
-                          checked_index(*table_.at(kLevels, col), kMostLevels)});
+        expect(others.empty() && first < outputs, "the lines do not fit the first outputs");
+        lines.push_back({field, entry(kShare), entry(kCentre), entry(kWidth)});
+        ++first;
+        continue;
       }
-      first += std::max<Index>(size, 1);
+      const Index unit = checked_index(entry(kUnit), kMostLevels);
+      const Index levels = checked_index(entry(kLevels), kMostLevels);
+      expect(unit > 0 || size <= kMostKnots, "a histogram's logits do not fit its knots");
+      others.push_back({field, entry(kShare), {first, first + size}, unit, levels});
+      for (Index i = 0; i < size; ++i) {
+        marks[first++] = unit > 0 ? static_cast<T>(i) : entry(kKnots + i);
+      }
     }
     expect(first == outputs, "the heads do not fit the last layer");
   }
 
-  std::vector<Index> numbers;  // the field of each of the first outputs
-  std::vector<Digit> digits;
+  // The length at which a vector may start at any output.
+  static Index padded(Index outputs) { return outputs + kLanes<T>; }
 
-  // A number is centre + width * sinh(output / gain).
-  [[nodiscard]] Vec<T> centre(Index col) const { return table_.load(kCentre, col); }
-  [[nodiscard]] Vec<T> width(Index col) const { return table_.load(kWidth, col); }
-  [[nodiscard]] Vec<T> gain(Index col) const { return table_.load(kGain, col); }
-  [[nodiscard]] Vec<T> bend(Vec<T> output, Index col) const {
-    const Vec<T> u = output / gain(col);
-    return select(u < -kMostBend, -kMostBend, select(kMostBend < u, kMostBend, u));
+  // A head's logits begin anywhere, so they are worked on outside the panels. This copies a row to
+  // the thread's own memory, which has room for a second one behind it.
+  [[nodiscard]] std::pair<const T*, T*> unpack(const PanelMatrix<T>& outputs, Index row) const {
+    thread_local std::vector<T> buffer;
+    buffer.resize(std::max(buffer.size(), 2 * marks.size()));
+    for (Index col = 0; col < outputs.cols(); col += kLanes<T>) {
+      outputs.load(row, col).store(buffer.data() + col);
+    }
+    return {buffer.data(), buffer.data() + marks.size()};
   }
 
- private:
-  enum Row : std::uint8_t { kField, kSize, kUnit, kLevels, kCentre, kWidth, kGain, kRows };
+  std::vector<Line<T>> lines;  // of the first outputs
+  std::vector<Logits<T>> others;
+  std::vector<T> marks;  // what each logit stands for: a knot, or a digit's figure
 
-  PanelMatrix<T> table_;
+ private:
+  enum Row : std::uint8_t { kField, kSize, kUnit, kLevels, kShare, kCentre, kWidth, kKnots };
+  static constexpr Index kMostKnots = 16;
+  static constexpr Index kMostLevels = Index{1} << 24U;
 };
+
+template <class T>
+struct Odds {
+  T shift;  // the largest logit
+  T total;
+};
+
+// Writes exp(z - shift), and zeros up to the end of the last vector.
+template <class T>
+Odds<T> write_odds(const T* z, Range cols, T* odds) {
+  Vec<T> top = z[cols.begin];
+  for (Index col = cols.begin; col < cols.end; col += kLanes<T>) {
+    top = select(Vec<T>::first_lanes(cols.end - col), max(top, Vec<T>::load(z + col)), top);
+  }
+  const T shift = largest(top);
+  Vec<T> totals = T{0};
+  for (Index col = cols.begin; col < cols.end; col += kLanes<T>) {
+    const Vec<T> own = Vec<T>::first_lanes(cols.end - col) & exp(Vec<T>::load(z + col) - shift);
+    own.store(odds + col);
+    totals = totals + own;
+  }
+  return {shift, sum(totals)};
+}
 
 }  // namespace eigencoder

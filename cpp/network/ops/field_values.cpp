@@ -23,41 +23,39 @@ class FieldValues final : public Op<Word> {
     frame.for_row_blocks(input_.width, [&](Range rows) {
       for (Index row = rows.begin; row < rows.end; ++row) {
         for (Index col = 0; col < values.cols(); col += kLanes<T>) values.store(row, col, T{0});
-        write_numbers(frame[input_], row, values);
-        write_levels(frame[input_], row, values);
+        write_row(frame[input_], row, values);
       }
       frame.finish(this->output_, rows, {0, values.cols()});
     });
   }
 
  private:
-  void write_numbers(const PanelMatrix<T>& outputs, Index row, PanelMatrix<T>& values) const {
-    const Index count = std::ssize(heads_.numbers);
-    for (Index col = 0; col < count; col += kLanes<T>) {
-      const Vec<T> up = exp(heads_.bend(outputs.load(row, col), col));
-      std::array<T, kLanes<T>> lanes;
-      fma(heads_.width(col), (up - T{1} / up) * T{0.5}, heads_.centre(col)).store(lanes.data());
-      for (Index lane = 0; lane < std::min(kLanes<T>, count - col); ++lane) {
-        *values.at(row, heads_.numbers[col + lane]) = lanes[lane];
-      }
+  [[nodiscard]] T value_of(const Logits<T>& head, const T* z, T* odds) const {
+    const auto [begin, end] = head.outputs;
+    if (head.is_digit()) {
+      return static_cast<T>((std::max_element(z + begin, z + end) - (z + begin)) * head.unit);
     }
+    const T total = write_odds(z, head.outputs, odds).total;
+    Vec<T> moments = T{0};
+    for (Index col = begin; col < end; col += kLanes<T>) {
+      moments = fma(Vec<T>::load(odds + col), Vec<T>::load(&heads_.marks[col]), moments);
+    }
+    return sum(moments) / total;
   }
 
-  void write_levels(const PanelMatrix<T>& outputs, Index row, PanelMatrix<T>& values) const {
-    for (const Digit& digit : heads_.digits) {
-      Index best = digit.outputs.begin;
-      T top = *outputs.at(row, best);
-      for (Index col = best + 1; col < digit.outputs.end; ++col) {
-        const T own = *outputs.at(row, col);
-        best = own > top ? col : best;
-        top = std::max(top, own);
-      }
-      *values.at(row, digit.field) += static_cast<T>((best - digit.outputs.begin) * digit.unit);
+  void write_row(const PanelMatrix<T>& outputs, Index row, PanelMatrix<T>& values) const {
+    const auto [z, odds] = heads_.unpack(outputs, row);
+    for (Index col = 0; col < std::ssize(heads_.lines); ++col) {
+      const Line<T>& line = heads_.lines[col];
+      *values.at(row, line.field) += line.share * (line.centre + line.width * z[col]);
+    }
+    for (const Logits<T>& head : heads_.others) {
+      *values.at(row, head.field) += head.share * value_of(head, z, odds);
     }
     // Digits that spell no level give way to the most frequent one.
-    for (const Digit& digit : heads_.digits) {
-      T& code = *values.at(row, digit.field);
-      code = code < static_cast<T>(digit.levels) ? code : 0;
+    for (const Logits<T>& head : heads_.others) {
+      T& code = *values.at(row, head.field);
+      if (head.is_digit() && code >= static_cast<T>(head.levels)) code = 0;
     }
   }
 

@@ -11,14 +11,16 @@ from .._data.fields import Field
 from .._data.scaling import Space
 from .._graph.ops.embed import VECTOR_LENGTH
 from .._graph.ops.expand import Slots
-from .._graph.ops.heads import Heads
-from .._knobs import K
+from .._graph.ops.heads import MOST_KNOTS, Heads
 from .._types import Array
 
-_MOST_SLOTS = K("onehot", 32)  # for the levels of one field; with more, each has a trained vector
+_MOST_SLOTS = 32  # for the levels of one field; with more, each has a trained vector
 _HIDDEN_LEVELS = 0.15  # under Gaussian noise, which means nothing to a level
-_REACH = K("clip", 1.5)  # standard deviations in a number's own slot; its ramps see to the tails
-_BY_RANK, _DECIMALS = K("rank", 0.7), 5
+_REACH = 1.5  # standard deviations in a number's own slot; its ramps see to the tails
+_RAMP_HEIGHT = 0.5  # beside a level's 1: many ramps move together, and would drown the levels
+_BY_RANK = 0.7  # of the spacing of knots; the rest is by distance, so a long tail gets several
+_BULK = 3.0  # median distances from the median, beyond which distance counts by its logarithm
+_DECIMALS = 5  # knots that float32 cannot keep well apart would make a cliff
 _DAY = 86_400.0
 # Each cycle of the calendar: its seconds, its parts, and the share of a part over which one fades.
 _CYCLES = (_DAY, 12, 1.0), (7 * _DAY, 7, 1 / 24), (365.2425 * _DAY, 12, 1.0)
@@ -40,7 +42,7 @@ class Form(NamedTuple):
 class Layout(NamedTuple):
     """The tensors of the ops Embed, Expand, FieldLoss and FieldValues, in the scaled space.
 
-    The first slots are the numbers themselves, in the order of their heads.
+    The first slots are the numbers themselves, in the order of their lines.
     """
 
     slots: Array
@@ -50,7 +52,7 @@ class Layout(NamedTuple):
 
     @property
     def form(self) -> Form:
-        heads = Heads(*self.heads)
+        heads = Heads.of(self.heads)
         sizes = np.maximum(heads.size, 1)
         fields = int(heads.field.max()) + 1
         return Form(self.vectors is not None, int(sizes.sum()), int(sizes.max()), fields)
@@ -62,7 +64,7 @@ class Layout(NamedTuple):
     @property
     def numbers(self) -> Array:
         """The fields that are no levels."""
-        heads = Heads(*self.heads)
+        heads = Heads.of(self.heads)
         return heads.field[heads.size == 0].astype(np.intp)
 
     @property
@@ -81,7 +83,7 @@ class Layout(NamedTuple):
 
     def require_fit(self, columns: int, fields: Sequence[Field] | None) -> None:
         """For one that was read from a file."""
-        heads = Heads(*self.heads)
+        heads = Heads.of(self.heads)
         read = [self.slots[0], heads.field, *([] if self.lookups is None else self.lookups[:1])]
         levels = self.with_levels_of(fields).heads if fields else self.heads
         if set(np.concatenate(read)) != set(range(columns)) or not np.array_equal(
@@ -117,7 +119,7 @@ class Layout(NamedTuple):
 
         It changes either the calendar's slots, or the heads and ramps. The numbers' own slots stay.
         """
-        slots, heads = Slots(*self.slots), Heads(*self.heads)
+        slots, heads = Slots(*self.slots), Heads.of(self.heads)
         moved = ((slots.period > 0) == periodic) & (
             np.arange(len(slots.field)) >= len(self.numbers)
         )
@@ -132,27 +134,36 @@ class Layout(NamedTuple):
         if not periodic:
             fields = heads.field.astype(np.intp)
             centre = (heads.centre - offset[fields]) / ratio[fields]
-            heads = heads._replace(centre=centre, width=heads.width / ratio[fields])
-        return self._replace(slots=np.array(slots), heads=np.array(heads))
+            knots = (heads.knots - offset[fields, None]) / ratio[fields, None]
+            heads = heads._replace(centre=centre, width=heads.width / ratio[fields], knots=knots)
+        return self._replace(slots=np.array(slots), heads=heads.table())
 
     def with_levels_of(self, fields: Sequence[Field]) -> "Layout":
         """A stream's new levels have taken codes that were free."""
-        heads = Heads(*self.heads)
+        heads = Heads.of(self.heads)
         counts = np.array([len(field.levels) for field in fields], np.float64)
-        return self._replace(heads=np.array(heads._replace(levels=counts[heads.field.astype(int)])))
+        return self._replace(heads=heads._replace(levels=counts[heads.field.astype(int)]).table())
 
 
-def _skewed(values: Array) -> tuple[float, float]:
-    """The centre and the width of an arcsinh that keeps the bulk apart and draws the tails in."""
-    centre = float(np.median(values)) if len(values) else 0.0
-    distances = np.abs(values[values != centre] - centre)
-    return centre, K("bend", 3.0) * float(np.median(distances)) if len(distances) else 1.0
+def _knots(values: Array, bounds: tuple[float, float], pieces: int) -> Array:
+    """The ends of at most so many pieces of a number's range."""
+    if not (pieces and len(values)):
+        return np.empty(0)
+    values = np.sort(values)
+    offsets = values - np.median(values)
+    distances = np.abs(offsets[offsets != 0])
+    bent = np.arcsinh(offsets / (_BULK * np.median(distances) if len(distances) else 1))
+    way = np.linspace(0, _BY_RANK, len(values))
+    way += (1 - _BY_RANK) * (bent - bent[0]) / (bent[-1] - bent[0] or 1)
+    inner = values[way.searchsorted(np.linspace(0, way[-1], pieces + 1)[1:-1])]
+    return np.unique(np.round([*bounds, *inner], _DECIMALS))
 
 
-def _number_head(place: int, values: Array) -> Heads:
-    centre, width = _skewed(values)
-    spread = float(np.arcsinh((values - centre) / width).std()) if len(values) else 0.0
-    return Heads(place, centre=centre, width=width, gain=1 / (spread or 1))
+def _number_heads(place: int, knots: Array) -> list[Heads]:
+    """A line and a histogram err in different ways, so their mean beats both."""
+    if len(knots) < 2:
+        return [Heads(place)]
+    return [Heads(place, share=0.5), Heads(place, len(knots), share=0.5, knots=knots)]
 
 
 def _digit_heads(place: int, field: Field) -> list[Heads]:
@@ -164,28 +175,16 @@ def _digit_heads(place: int, field: Field) -> list[Heads]:
     return [Heads(place, -(-field.room // base), base, count), Heads(place, base, 1, count)]
 
 
-def _ramps(place: int, values: Array, bounds: tuple[float, float], count: int) -> Iterator[Slots]:
-    """Any curve through their ends is a sum of them, and small weights keep it smooth."""
-    if len(values) < 3 or count < 2:
-        return
-    values = np.sort(values)
-    centre, width = _skewed(values)
-    bent = np.arcsinh((values - centre) / width)
-    # Mostly by rank, and partly by distance, which keeps a long tail from being one ramp.
-    way = np.linspace(0, _BY_RANK, len(values))
-    way += (1 - _BY_RANK) * (bent - bent[0]) / (bent[-1] - bent[0] or 1)
-    inner = values[way.searchsorted(np.linspace(0, way[-1], count + 1)[1:-1])]
-    # Ends that float32 cannot keep well apart would make a cliff.
-    ends = np.unique(np.round([*bounds, *inner], _DECIMALS))
-    if len(ends) == 2 and max(np.abs(ends)) <= _REACH:
-        return
-    height = K("height", 0.5)
-    for start, end in pairwise(ends):
-        level = -height * float(np.clip((values - start) / (end - start), 0, 1).mean())
+def _ramps(place: int, values: Array, knots: Array) -> Iterator[Slots]:
+    """Any curve through the knots is a sum of them, and small weights keep it smooth."""
+    if len(knots) == 2 and max(np.abs(knots)) <= _REACH:
+        return  # the number's own slot is this ramp
+    for start, end in pairwise(knots):
+        level = -_RAMP_HEIGHT * float(np.clip((values - start) / (end - start), 0, 1).mean())
         # The outermost go on, so that a trend does not stop at the last training row.
-        low = level - K("beyond", 1e9) * (start == ends[0])
-        high = level + height + K("beyond", 1e9) * (end == ends[-1])
-        yield Slots(place, start, 0, level, height / (end - start), low=low, high=high)
+        low = -np.inf if start == knots[0] else level
+        high = np.inf if end == knots[-1] else level + _RAMP_HEIGHT
+        yield Slots(place, start, 0, level, _RAMP_HEIGHT / (end - start), low=low, high=high)
 
 
 def _cycles(place: int, field: Field, shift: float, factor: float) -> Iterator[Slots]:
@@ -198,8 +197,8 @@ def _cycles(place: int, field: Field, shift: float, factor: float) -> Iterator[S
             yield Slots(place, centre, period * factor, level, fall=fall, low=0, high=1)
 
 
-def _tables(*lists: Sequence[Any]) -> list[Array]:
-    return [np.array(columns, np.float64).T.copy() for columns in lists]
+def _table(columns: Sequence[Any]) -> Array:
+    return np.array(columns, np.float64).T.copy()
 
 
 def flagging(gaps: Array) -> Layout:
@@ -207,32 +206,34 @@ def flagging(gaps: Array) -> Layout:
     places = range(len(gaps))
     flags = [Slots(place, blank=1) for place in np.flatnonzero(gaps)]
     slots = [*(Slots(place, rise=1) for place in places), *flags]
-    return Layout(*_tables(slots, [Heads(place) for place in places]))
+    return Layout(_table(slots), Heads.table_of([Heads(place) for place in places]))
 
 
 def lay_out(
-    fields: Sequence[Field], space: Space, sample: Array, ramps: int, single: bool
+    fields: Sequence[Field], space: Space, sample: Array, ramps: int, histograms: bool, single: bool
 ) -> Layout:
     """From a ``sample`` of scaled rows, with at most so many ``ramps`` for a number."""
     shift, factor, _ = space.scaling
     assert shift is not None and factor is not None
-    numbers, others, heads, digits, lookups, vectors = [], [], [], [], [], 0
+    numbers, others, heads, lookups, vectors = [], [], [], [], 0
     for place, (field, column) in enumerate(zip(fields, sample.T, strict=True)):
         others.append(Slots(place, blank=1))
         if field.kind != "levels":
             values = column[~np.isnan(column)]
             numbers.append(Slots(place, rise=1, low=-_REACH, high=_REACH))
-            heads.append(_number_head(place, values))
-            others += _ramps(place, values, (space.lowest[place], space.highest[place]), ramps)
+            bounds = space.lowest[place], space.highest[place]
+            heads += _number_heads(place, _knots(values, bounds, (MOST_KNOTS - 1) * histograms))
+            others += _ramps(place, values, _knots(values, bounds, ramps))
             if field.kind == "date":
                 others += _cycles(place, field, shift[place], factor[place])
             continue
-        digits += _digit_heads(place, field)
+        heads += _digit_heads(place, field)
         if field.room > _MOST_SLOTS:
             lookups.append((place, vectors, field.room))
             vectors += field.room
         else:
             others += [Slots(place, code, level=1, fall=1, low=0) for code in range(field.room)]
-    slots, all_heads, table = _tables(numbers + others, heads + digits, lookups)
+    lines_first = sorted(heads, key=lambda head: head.size > 0)
+    layout = Layout(_table(numbers + others), Heads.table_of(lines_first))
     zeros = np.zeros((vectors, VECTOR_LENGTH), np.float32 if single else np.float64)
-    return Layout(slots, all_heads, zeros, table) if lookups else Layout(slots, all_heads)
+    return layout._replace(vectors=zeros, lookups=_table(lookups)) if lookups else layout

@@ -11,7 +11,6 @@ from .._data.possible import Possible
 from .._data.scaling import Space
 from .._data.schema import Schema
 from .._data.survey import Survey
-from .._knobs import K
 from .._training.dataset import Session, Source, TrainingState, filled_values
 from .._training.loop import train
 from .._types import Array
@@ -129,7 +128,7 @@ class Learner:
         )
 
     def choose_decay(self, data: Source, held: Source, validation: Source | None) -> None:
-        """Trains on under each further penalty, and keeps the weights that do best on ``held``.
+        """Trains on under each further penalty, for as long as that does better on ``held``.
 
         A noisy table needs fifty times the penalty of a clean one, and only fresh rows can tell.
         """
@@ -143,9 +142,7 @@ class Learner:
             stage = main.with_settings(weight_decay=decay, seed=main.settings.seed + 100 * turn)
             self.train(data, stage, "train on", validation)
             if (own := judged(decay))[0] >= best[0]:
-                if K("stop", 1):
-                    break
-                continue
+                break
             best = own
         _, decay, self.stack = best
         finish = self.recipe.finish and self.recipe.finish.with_settings(weight_decay=decay)
@@ -155,7 +152,7 @@ class Learner:
     def finish(self, data: Source, epochs_so_far: float) -> None:
         """A short run that takes in the rows that were held out."""
         assert self.recipe.finish is not None
-        epochs = max(1, round(K("fin", _FINISH_LENGTH) * epochs_so_far))
+        epochs = max(1, round(_FINISH_LENGTH * epochs_so_far))
         self.train(data, self.recipe.finish.lasting(epochs), "finish")
 
     def one_pass(

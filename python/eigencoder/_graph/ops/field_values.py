@@ -27,25 +27,23 @@ class FieldValues(WithHeads):
     def _by_field(self, xp: Any, heads: Heads) -> tuple[Matrix, Matrix]:
         """The matrix that adds up each field's heads, and the first value that it cannot take."""
         owners = heads.field[:, None] == xp.arange(self.fields)
-        ends = xp.where(heads.size > 0, heads.levels, np.inf)
-        return owners.astype(heads.field.dtype), xp.where(owners, ends[:, None], np.inf).min(axis=0)
+        ends = xp.where(heads.unit > 0, heads.levels, np.inf)
+        return owners * heads.share[:, None], xp.where(owners, ends[:, None], np.inf).min(axis=0)
 
     def forward(self, step: Step, inputs: Sequence[Matrix]) -> Traced:
-        xp, heads = step.xp, Heads(*step.rows_of(self.heads))
-        (bend, logits), (owners, ends) = self.apart(xp, heads, inputs[0]), self._by_field(xp, heads)
-        digits = logits.argmax(axis=2).astype(step.dtype) * heads.unit
-        values = (
-            xp.where(heads.size > 0, digits, heads.centre + heads.width * xp.sinh(bend)) @ owners
-        )
+        xp, heads = step.xp, Heads.of(step.tensors[self.heads])
+        (lines, logs), (owners, ends) = self.apart(xp, heads, inputs[0]), self._by_field(xp, heads)
+        digits = logs.argmax(axis=2).astype(step.dtype) * heads.unit
+        means = (xp.exp(logs) * heads.marks(xp, self.longest)).sum(axis=2)
+        values = xp.where(heads.unit > 0, digits, xp.where(heads.size > 0, means, lines)) @ owners
         return xp.where(values >= ends, 0, values), None
 
     def onnx(self, writer: Writer, inputs: Sequence[str]) -> str:
-        op, heads = writer.op, Heads(*writer.values(self.heads))
-        bend, logits = self.onnx_apart(writer, heads, inputs[0])
-        digits = op("Mul", writer.floats(op("ArgMax", logits, axis=2, keepdims=0)), heads.unit)
-        # ONNX Runtime has no Sinh for float64.
-        twice = op("Sub", op("Exp", bend), op("Exp", op("Neg", bend)))
-        numbers = op("Add", op("Mul", twice, heads.width / 2), heads.centre)
+        op, heads = writer.op, Heads.of(writer.values(self.heads))
+        lines, logs = self.onnx_apart(writer, heads, inputs[0])
+        digits = op("Mul", writer.floats(op("ArgMax", logs, axis=2, keepdims=0)), heads.unit)
+        terms = op("Mul", op("Exp", logs), heads.marks(np, self.longest))
+        numbers = op("Where", heads.size > 0, op("ReduceSum", terms, [2], keepdims=0), lines)
         owners, ends = self._by_field(np, heads)
-        values = op("MatMul", op("Where", heads.size > 0, digits, numbers), owners)
+        values = op("MatMul", op("Where", heads.unit > 0, digits, numbers), owners)
         return op("Where", op("GreaterOrEqual", values, ends), 0.0, values)

@@ -4,7 +4,6 @@ from ..._backends.spec import Affine
 from ..._data.pictures import looks_like_ink
 from ..._data.scaling import Space, choose_space
 from ..._data.survey import Survey
-from ..._knobs import K
 from ..._parameters import is_sequence
 from ..._training.judging import can_spare_judges
 from ..graphs import FIELDS, Objective
@@ -15,7 +14,12 @@ from .rules import Rules, epochs_for
 
 # The loss sums over the pixels, so the penalty that balances it grows with them.
 _DECAY_PER_PIXEL = 5e-7
-_TABLE_PRIORS = eval(K("priors", "(3,)"))
+# A mixed table with gaps is learned by hiding cells and guessing them.
+_HIDDEN_CELLS = 0.3
+_SHOWN_WEIGHT = 0.1  # copying a shown cell is not the task, but it keeps the code informative
+_FILLING_PRIOR, _FILLING_DROPOUT = 1.0, 0.15
+_ROOMY_CODE = 32  # a narrower one has fewer units to spare for dropout
+_FILLING_EFFORT = 2  # times the epochs and the batch, since few cells of a row teach anything
 
 
 def _output_activation(given: AutoencoderParameters, survey: Survey, choose: Choices) -> str:
@@ -50,40 +54,41 @@ def _for_table(given: AutoencoderParameters, rules: Rules, inherited: Inherited 
         )
     choose, facts, noise = rules.choose, rules.facts, given.noise
     choose("output_activation", "identity")
+    fills = facts.gaps and noise in (None, "masking") and not facts.has_targets
+    # A stream's rows are new, so it needs no restraint, and its first ones do not show the range.
+    settled = fills and not facts.stream
     if facts.survey:
-        space = rules.table_space(facts.survey)
+        space = rules.table_space(facts.survey, histograms=settled)
     else:
         assert inherited is not None
         choose.inherited_scale(space := inherited.space)
-    fills = facts.gaps and noise in (None, "masking") and not facts.has_targets
     if fills and choose.free("noise_level"):
-        noise, level = "masking", NoiseLevel(choose("noise_level", K("mask", 0.2)), "data")
+        noise, level = "masking", NoiseLevel(choose("noise_level", _HIDDEN_CELLS), "data")
     else:
         noise, level = noise or ("masking" if fills else None), rules.noise_level(noise, space)
-    decays = rules.decays(_TABLE_PRIORS if fills else ())
-    decay, *others = decays or [inherited.chosen.get("weight_decay", 0.0) if inherited else 0.0]
-    dropout = float(choose("input_dropout", 0.0)), float(choose("dropout", K("drop", 0.0)))
+    decay = rules.table_decay(_FILLING_PRIOR) * settled
+    decay = inherited.chosen.get("weight_decay", decay) if inherited else decay
+    thinned = _FILLING_DROPOUT * settled * min(1.0, min(rules.widths[1:]) / _ROOMY_CODE)
+    dropout = float(choose("input_dropout", 0.0)), float(choose("dropout", thinned))
     noise = None if facts.has_targets else noise
-    shown = K("shown", 0.1) if fills else 1.0
+    shown = _SHOWN_WEIGHT if fills else 1.0
     objective = Objective(given.loss, facts.has_targets, facts.gaps, noise, dropout, shown=shown)
 
-    def on(rows: int) -> Stage:
-        epochs = rules.epochs("epochs", epochs_for(rows, K("effort", 6000), K("most", 200)), 1)
-        trim = float(given.trim_fraction)
-        return rules.stage(rows, epochs, rules.widths[0], objective, level, decay, trim)
-
-    held_out = rules.held_out(bool(others))
-    main, pretraining = on(facts.rows - held_out), rules.pretraining_epochs(facts.rows)
+    rows, effort = facts.rows, _FILLING_EFFORT if settled else 1
+    epochs = rules.epochs("epochs", effort * epochs_for(rows, 6000, 200), 1)
+    trim = float(given.trim_fraction)
+    main = rules.stage(rows, epochs, rules.widths[0], objective, level, decay, trim, effort)
+    pretraining = rules.pretraining_epochs(rows)
     return rules.recipe(
         activations=[*rules.activations, *rules.activations[-2::-1], FIELDS],
         space=space,
         from_pca=choose("init", "random") == "pca",
-        pretraining=rules.pretraining(facts.rows, pretraining, Objective(), space, decay),
+        pretraining=rules.pretraining(rows, pretraining, Objective(), space, decay),
         main=main,
-        finish=rules.finish(on(facts.rows)) if held_out else None,
-        held_out=held_out,
+        finish=None,
+        held_out=0,
         rivalled=False,
-        decays=tuple(others),
+        decays=(),
     )
 
 

@@ -1,5 +1,6 @@
 """The rules that all networks share."""
 
+import math
 import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,7 +11,6 @@ from ..._backends import CORE_NAMES
 from ..._backends.spec import Settings
 from ..._data.scaling import Space, choose_space
 from ..._data.survey import Survey
-from ..._knobs import K
 from ..._native import NATIVE_BFLOAT16
 from ..._parameters import is_sequence, per_item
 from ..._training.dataset import scaled_values
@@ -24,7 +24,9 @@ from ..stages import NoiseLevel, Stage
 from .choices import Choices, Facts, Inherited, Recipe
 
 _FINISH_RATE = 0.7  # beside that of the main run
-_MOST_RAMPS, _RAMPS_IN_ALL = K("ramps", 32), K("all", 1024)
+# More ramps for a number gain nothing, and the sum bounds the first layer of a wide table.
+_MOST_RAMPS, _RAMPS_IN_ALL = 32, 1024
+_FEWEST_ROWS_FOR_PRIOR = 500  # a stronger penalty than theirs would switch a table's units off
 
 
 def default_noise_level(noise: str | None, pixels: bool) -> NoiseLevel:
@@ -77,7 +79,7 @@ class Rules:
         self.layout = inherited.hidden.layout if inherited else None
         self.choose("missing", "ignore" if facts.gaps else "error")
 
-    def table_space(self, survey: Survey) -> Space:
+    def table_space(self, survey: Survey, histograms: bool = False) -> Space:
         """For a table with levels or dates, whose layout it also settles."""
         fields = self.facts.fields
         assert fields is not None
@@ -85,19 +87,24 @@ class Rules:
         space = choose_space(survey, self.choose("scale", "feature")).with_codes(rooms)
         if self.layout is None:
             sample = scaled_values(self.facts.sample().scaled(space.scaling).examples.inputs)
-            ramps = min(_MOST_RAMPS, _RAMPS_IN_ALL // max(np.count_nonzero(rooms == 0), 1))
-            self.use(lay_out(fields, space, sample, int(ramps), self.single))
+            each = math.ceil(_RAMPS_IN_ALL / max(np.count_nonzero(rooms == 0), 1))
+            ramps = min(each, _MOST_RAMPS)
+            self.use(lay_out(fields, space, sample, ramps, histograms, self.single))
         return space
 
     def use(self, layout: Layout) -> None:
         self.layout, self.widths[0] = layout, layout.inputs
+
+    def table_decay(self, prior: float) -> float:
+        """A fixed prior counts for less with each row."""
+        return prior / max(self.facts.rows, _FEWEST_ROWS_FOR_PRIOR)
 
     def decays(self, priors: Sequence[float]) -> tuple[float, ...]:
         """None, unless held-out rows may choose a table's penalty."""
         free = all(map(self.choose.free, ("epochs", "weight_decay"))) and not self.facts.stream
         if not (self.facts.fields and free and can_spare_judges(self.facts.rows)):
             return ()
-        return tuple(prior / max(self.facts.rows, K("fewest", 500)) for prior in priors)
+        return tuple(map(self.table_decay, priors))
 
     def epochs(self, name: str, automatic: int, in_stream: int) -> int:
         return int(self.choose(name, in_stream if self.facts.stream else automatic))
@@ -134,6 +141,7 @@ class Rules:
         level: NoiseLevel,
         decay: float,
         trim_fraction: float = 0.0,
+        batch_factor: int = 1,
     ) -> Stage:
         given, choose, stream = self.given, self.choose, self.facts.stream
         cosine = given.schedule == "cosine" and not stream
@@ -142,7 +150,8 @@ class Rules:
             rate = 0.3 * (1 - given.momentum) / max(10, outputs, max(self.widths) / 10)
         else:
             rate = min(3e-3, 1.0 / self.widest) * (1 if cosine else 0.5)
-        batch = choose("batch_size", min(rows, 32 if rows < 3000 else 64 if rows < 20000 else 128))
+        usual = 32 if rows < 3000 else 64 if rows < 20000 else 128
+        batch = choose("batch_size", min(rows, usual * batch_factor))
         settings = Settings(
             self.single,
             min(int(batch), rows),

@@ -2,7 +2,6 @@
 
 from ..._data.heads import Head
 from ..._data.scaling import choose_space
-from ..._knobs import K
 from ..._training.judging import can_spare_judges
 from ..graphs import Objective
 from ..layout import flagging
@@ -12,8 +11,11 @@ from .choices import Facts, Inherited, Recipe
 from .rules import Rules, epochs_for
 
 _MANY_IMAGES = 20_000  # from here on, heavy dropout leaves a network short of its best fit
-_TABLE_PRIORS = eval(K("priors", "(50, 12, 3, 0.75)"))
-_TABLE_PRIOR = 10.0
+# Tried in turn on a mixed table, from that of a noisy one to that of a clean one.
+_TABLE_PRIORS = (50, 12, 3, 0.75)
+_TABLE_PRIOR = 10.0  # their middle, where no rows are held out to choose
+_TABLE_DROPOUT = 0.2  # less than for arrays, as the chosen penalty does part of its work
+_TABLE_EFFORT = 4000, 50  # for each penalty, which starts from the last one's weights
 
 
 def _label_decay(labels: float, given: SupervisedParameters, pixels: bool, mixed: bool) -> float:
@@ -27,7 +29,7 @@ def _label_dropout(rules: Rules, rows: int, pixels: bool, classifies: bool) -> t
     # A picture keeps its class when it loses pixels, but not its measurements.
     first *= classifies
     if rules.facts.fields:
-        rest = K("drop", 0.2)
+        rest = _TABLE_DROPOUT
     # A stream's rows are new, and after a fit a few units may carry the whole linear model.
     rest *= not rules.facts.stream or (pixels and classifies)
     # A narrow layer has no units to spare.
@@ -75,7 +77,7 @@ def for_supervised(
 
     noise = "gaussian" if given.input_noise else None
     level = NoiseLevel(given.input_noise, "scaled")
-    effort = (K("effort", 4000), K("most", 50)) if facts.fields else (10_000, 100)
+    effort = _TABLE_EFFORT if facts.fields else (10_000, 100)
 
     def on(rows: int, decay: float, dropout: tuple[float, float], counted: int = 0) -> Stage:
         epochs = rules.epochs("epochs", epochs_for(counted or rows, *effort), 1)
@@ -96,7 +98,8 @@ def for_supervised(
         # The lesson is agreement between a damaged row and the whole one, so damage it more.
         damage = float(choose("input_dropout", 0.35 if pixels else 0.1))
         self_training = on(facts.all_rows, lighter, (damage, dropout[1]), both)
-    if inherited or (facts.fields and facts.all_rows <= K("pre", 1.0) * rows):
+    # On a mixed table, pretraining repays only if it sees rows that the labels do not.
+    if inherited or (facts.fields and facts.all_rows <= rows):
         epochs = int(choose("pretrain_epochs", 0)) * (not inherited)
     else:
         epochs = rules.pretraining_epochs(facts.all_rows)
