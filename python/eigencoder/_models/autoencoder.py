@@ -91,12 +91,6 @@ def _learn(learner: Learner, data: Source, validation: Source | None) -> None:
         kept, held = hold_out(data, recipe.held_out, recipe.main.settings.seed, stratify=False)
     learner.start_from_pca(kept, decodes=not recipe.layout)
     _pretrain(learner, data.without_targets())
-    if recipe.decays and held:
-        learner.train(kept, recipe.main, "train", validation)
-        learner.choose_decay(kept, held, validation)
-        if kept is not data:
-            learner.finish(data, len(learner.history.training))
-        return
     learner.train(kept, recipe.main, "train", held, keep_best=kept is not data)
     if recipe.rivalled and held:
         if kept is not data and recipe.main.objective.noise:
