@@ -2,23 +2,21 @@
 
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from sklearn import datasets
 from sklearn.compose import TransformedTargetRegressor
-from sklearn.ensemble import IsolationForest
 from sklearn.impute import KNNImputer
-from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import KFold, cross_val_score, train_test_split
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import eigencoder as ec
-from harness import images, installed, start
+from harness import images, start
 
 Figures = dict[str, float]
 TASKS: dict[str, Callable[[Path | None, int], Figures]] = {}
@@ -146,80 +144,6 @@ def denoise_mnist(folder: Path | None, seed: int) -> Figures:
 @task
 def denoise_fashion(folder: Path | None, seed: int) -> Figures:
     return denoising("fashion", folder, seed, 2048)
-
-
-def with_outliers(X: Any, y: Any, normal: list[int], seed: int) -> tuple[Any, Any]:
-    """Some classes as the normal rows, and 5% as many rows of the others."""
-    inside = np.isin(y, normal)
-    others = np.random.default_rng(seed).permutation(X[~inside])[: max(10, inside.sum() // 20)]
-    return np.vstack([X[inside], others]), np.arange(inside.sum() + len(others)) >= inside.sum()
-
-
-def detection(tables: Iterator[tuple[Any, Any]], seed: int) -> Figures:
-    results: dict[str, list[tuple[float, float]]] = {}
-    for X, y in tables:
-        train, test, _, truth = train_test_split(X, y, test_size=0.4, stratify=y, random_state=seed)
-        models = {
-            "ours": ec.AnomalyDetector(random_state=seed),
-            "Isolation Forest": IsolationForest(random_state=seed),
-        }
-        if installed("pyod") and installed("torch"):
-            from pyod.models.auto_encoder import AutoEncoder
-
-            models["PyOD"] = AutoEncoder(random_state=seed, verbose=0)
-        for name, model in models.items():
-            _, seconds = timed(model.fit, train)
-            scores = model.decision_function(test) * (1 if name == "PyOD" else -1)
-            results.setdefault(name, []).append((roc_auc_score(truth, scores), seconds))
-    figures = {f"{name}, ROC-AUC": np.mean(rows, axis=0)[0] for name, rows in results.items()}
-    return figures | {
-        f"{name}, fit seconds": np.sum(rows, axis=0)[1] for name, rows in results.items()
-    }
-
-
-@task
-def anomaly_odds(folder: Path | None, seed: int) -> Figures:
-    files = sorted(folder.glob("anomaly/*.npz")) if folder else []
-    if not files:
-        return {}  # OpenML does not hold the ODDS tables
-    return detection(
-        ((np.load(f)["X"].astype(float), np.load(f)["y"].ravel()) for f in files), seed
-    )
-
-
-@task
-def anomaly_other_tables(folder: Path | None, seed: int) -> Figures:
-    sources = [
-        (datasets.load_digits(return_X_y=True), [5, 6, 7, 8, 9]),
-        (datasets.load_digits(return_X_y=True), [1, 2]),
-        (datasets.load_iris(return_X_y=True), [0, 1]),
-        (images("usps", folder)[2:], [0, 2, 3, 6]),
-        (wine_quality(folder), [5, 6]),
-    ]
-    return detection((with_outliers(*data, normal, seed) for data, normal in sources), seed)
-
-
-@task
-def anomaly_thresholds(folder: Path | None, seed: int) -> Figures:
-    rng = np.random.default_rng(seed)
-    X = rng.permutation(wine_quality(folder)[0])
-    model, fresh = ec.AnomalyDetector(random_state=seed).fit(X[:1000]), X[1000:]
-    columns = rng.integers(X.shape[1], size=len(fresh))
-    moves = 6 * X.std(axis=0) * np.eye(X.shape[1])[columns] * rng.choice([-1, 1], (len(fresh), 1))
-
-    mixing = rng.normal(size=(2, 3, 12))
-
-    def group(rows: int, which: int) -> Any:
-        return rng.normal(size=(rows, 3)) @ mixing[which] + rng.normal(4 * which, 0.5, (rows, 12))
-
-    mixed = ec.AnomalyDetector(random_state=seed).fit(np.vstack([group(1600, 0), group(400, 1)]))
-    mixed.calibrate(group(1000, 0))
-    return {
-        "false alarms at 5%, %": 100 * np.mean(model.predict(fresh) == -1),
-        "moved column named, %": 100
-        * np.mean(model.explain(fresh + moves).argmax(axis=1) == columns),
-        "minority flagged, %": 100 * np.mean(mixed.predict(group(1000, 1)) == -1),
-    }
 
 
 @task

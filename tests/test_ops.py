@@ -59,6 +59,8 @@ TENSORS = {
     "vectors": rng.normal(size=(80, 16)),
     "lookups": np.array([[2.0], [27], [53]]),
     "U": rng.normal(size=(COLS, 16 + COLS)),
+    "rows": np.vstack([Y[:9], np.random.default_rng(1).random((70, COLS))]),
+    "factor": np.linalg.qr(X[:COLS, :3])[0] * [0.99, 0.9, 0.5],
     "slots": np.transpose(SLOTS),
     "heads": np.transpose(HEADS),
 }
@@ -69,7 +71,7 @@ Z = H @ V + B
 
 
 class Case(NamedTuple):
-    """An op on some of: "h", a trained layer; "y", the targets; "centre" and "slots", from those."""
+    """An op on some of: "h", a trained layer; "y", the targets; others from "y"."""
 
     op: object
     inputs: tuple
@@ -77,10 +79,25 @@ class Case(NamedTuple):
     targets: object = Y
 
 
-def cell_errors_with_gap_costs():
-    errors = np.ma.masked_invalid((HOLED - H) ** 2 * A)
+def neighbours():
+    distances = np.nansum((HOLED[:, None] - TENSORS["rows"]) ** 2, axis=2)
+    ranking = distances.argsort(axis=1, kind="stable")
+    return np.where(distances.min(axis=1, keepdims=True) == 0, ranking[:, 1:4], ranking[:, :3])
+
+
+def completed():
+    covariance = np.linalg.inv(np.eye(COLS) - TENSORS["factor"] @ TENSORS["factor"].T)
+    rows = HOLED.copy()
+    for row, gaps in zip(rows, np.isnan(HOLED), strict=True):
+        known = np.linalg.solve(covariance[~gaps][:, ~gaps], row[~gaps])
+        row[gaps] = covariance[gaps][:, ~gaps] @ known
+    return rows
+
+
+def charged():
+    errors = np.ma.masked_array(H, np.isnan(HOLED))
     costs = np.maximum(errors.mean(axis=1, keepdims=True), PAIR[0]).filled(PAIR[1])
-    return np.where(errors.mask, costs, errors)
+    return np.where(errors.mask, costs, H)
 
 
 def cross_entropy(targets):
@@ -161,7 +178,17 @@ CASES = [
         COUNTS,
     ),
     Case(ops.Nearest("centres"), ("y",), NEAREST, HOLED),
-    Case(ops.Recentre("centres"), ("y", "centre"), HOLED - CENTRES[NEAREST], HOLED),
+    Case(ops.Nearest("rows", 3, True), ("y",), neighbours(), HOLED),
+    Case(ops.Recall("rows"), ("near",), TENSORS["rows"][neighbours()].mean(axis=1), HOLED),
+    Case(
+        ops.Recall("rows"),
+        ("near", "x"),
+        ((TENSORS["rows"][neighbours()] - X[:, None]) ** 2).mean(axis=1),
+        HOLED,
+    ),
+    Case(ops.Combine("pair"), ("h", "y"), H * PAIR[0] + HOLED * PAIR[1], HOLED),
+    Case(ops.Times(), ("h", "centre"), H * NEAREST[:, None], HOLED),
+    Case(ops.Complete("factor"), ("y",), completed(), HOLED),
     Case(
         ops.Choose("groups"),
         ("centre", "h", "x", "y"),
@@ -169,7 +196,7 @@ CASES = [
         HOLED,
     ),
     Case(ops.CellErrors("a"), ("y", "h"), (HOLED - H) ** 2 * A, HOLED),
-    Case(ops.CellErrors("a", "pair"), ("y", "h"), cell_errors_with_gap_costs(), HOLED),
+    Case(ops.ChargeGaps("pair"), ("h", "y"), charged(), HOLED),
 ]
 RANDOM = ops.Dropout, ops.Noise
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: repr(case.op))
@@ -188,6 +215,8 @@ def network_of(case, trained=False):
     build.add("h", ops.Dense("W", "a", activation="tanh"), "x")
     if "centre" in case.inputs:
         build.add("centre", ops.Nearest("centres"), "y")
+    if "near" in case.inputs:
+        build.add("near", ops.Nearest("rows", 3, True), "y")
     if "slots" in case.inputs:
         build.add("slots", ops.Expand("slots"), "y")
     build.add("result", case.op, *case.inputs)

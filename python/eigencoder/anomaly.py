@@ -8,30 +8,41 @@ from types import MappingProxyType
 from typing import Any, Self
 
 import numpy as np
+import scipy.sparse
 from sklearn.base import OutlierMixin, clone
 from sklearn.utils import Tags
 
 from ._backends import beside, namespace_of, on_device, to_host
-from ._backends.spec import UNSCALED, Affine, Table
+from ._backends.spec import UNSCALED, Affine
 from ._data.columns import ColumnStats
 from ._data.frames import frame_like
-from ._data.inputs import float_chunks, is_dask, take_rows
+from ._data.inputs import as_matrix, float_chunks, is_dask, take_rows
 from ._data.scaling import choose_space
+from ._data.schema import Schema
 from ._data.survey import Readings, Survey, sample_size
 from ._estimators.base import Estimator, column_names, row_wise, transaction
 from ._estimators.subspace import Subspace
 from ._graph.graph import Export, Network, Output
+from ._models.detector import Encoding, remembered_rows
 from ._models.export import in_user_units
-from ._models.fitted import FittedDetector, Grouping
-from ._models.groups import find_groups, nearest
-from ._models.parameters import MISSING
+from ._models.fitted import FittedDetector
+from ._models.indicators import collapsed, slots_for
+from ._models.memory import memory_size
+from ._models.parameters import COLUMNS, MISSING
 from ._models.recipe import for_detector
-from ._models.scoring import ERRORS, SCORE, VERDICT, VERDICTS, for_scoring, scoring_network
+from ._models.scoring import (
+    EXPECTED,
+    SCORE,
+    VERDICT,
+    VERDICTS,
+    errors_of,
+    for_scoring,
+    scoring_network,
+)
 from ._native.machine import require_memory
 from ._parameters import AUTO, NONE, RANDOM_STATE, Rule, draw_seed, number, one_of, parameter
-from ._training.dataset import scaled_values
 from ._types import Array, Matrix
-from .autoencoder import Autoencoder, DenoisingAutoencoder
+from .autoencoder import Autoencoder
 
 __all__ = ["AnomalyDetector"]
 
@@ -41,19 +52,19 @@ _MODEL = Rule(
 )
 _HELD_OUT_SHARE = 0.2
 _MOST_HELD_OUT = 20_000
-# The default model trains briefly: given longer, it starts to learn the outliers too.
-_STEPS = 300
-_BATCH = 64
-_WEIGHING_ROWS = 2000
-_USUAL_ERROR_FLOOR = 0.1  # of the columns' mean, so that no column's weight grows without bound
+_TRIMMING_ROUNDS = 4
 _TIE = 1e-6  # equal rows' scores are this close, relative to their size
 _ROUNDING = 1e-4  # of a score, between precisions and runtimes
+_NO_ERROR = 1e-12  # of the default model, whose usual error is one
 
 
-def _column_means(errors: Array) -> Array:
-    """Over the entries that are present; zero if there are none."""
-    present = ~np.isnan(errors)
-    return errors.sum(axis=0, where=present) / np.maximum(present.sum(axis=0), 1)
+def _without_wild_rows(X: Matrix, stats: ColumnStats, limits: Array | None) -> Matrix:
+    """A row with a wild cell is not normal, and would take the threshold with it."""
+    # In a column of few entries, each looks wild.
+    if limits is None or scipy.sparse.issparse(X) or stats.lies_within(limits):
+        return X
+    wild = ((limits[0] > X) | (limits[1] < X))[:, stats.varies].any(axis=1)
+    return X if wild.all() else X[~wild]
 
 
 def _threshold_between(scores: Array, share: float) -> float:
@@ -73,22 +84,24 @@ class AnomalyDetector(OutlierMixin, Estimator):
     Parameters
     ----------
     estimator : Autoencoder, DenoisingAutoencoder, PCA, LinearAutoencoder or None, default=None
-        A clone is fitted. None finds the data's large groups and fits a small denoising
-        autoencoder to each. On standardised columns, its errors then count for more in the
-        columns that it usually gets right.
+        A clone is fitted. None remembers up to 2,048 typical rows. It expects a row to be like its
+        nearest ones, and to keep the linear rules that hold between the columns.
     false_alarm_rate : float, default=0.05
         The share of normal rows to flag, set on rows held out of training. Outliers among those
         rows make it an upper bound; see :meth:`calibrate`.
     contamination : float, optional
-        Flag this share of the training rows instead.
+        Flag this share of the training rows instead. :meth:`calibrate` is then an error.
     trim_fraction : float or "auto", default="auto"
-        The share of worst rows that training ignores: 0.25 for the default model, and otherwise
-        the estimator's own.
+        The share of worst rows that training ignores: 0.2 for the default model, and otherwise
+        the estimator's own. Zero says that the training rows are all normal.
     scale : {"feature", "global", "auto", None}, default="feature"
-        The space of the model's input and of the scores. "feature" standardises each column.
+        "feature" standardises each column, and the default model then weighs each by how well it
+        usually predicts it. The others take the columns to have one unit.
+    categorical_features : "from_dtype" or list, default="from_dtype"
+        The columns of numbers that stand for levels. Text and categories always do.
     missing : {"auto", "error", "ignore"}, default="auto"
-        With "ignore", NaN marks a gap. It costs as much as the row's other columns do on average,
-        and at least what its column usually costs. "auto" is "ignore" if X has gaps in ``fit``.
+        With "ignore", NaN marks a gap. It costs as much as the row's other columns do on average.
+        "auto" is "ignore" if X has gaps in ``fit``.
     random_state, backend, n_threads, verbose
         See the common parameters.
 
@@ -97,7 +110,7 @@ class AnomalyDetector(OutlierMixin, Estimator):
     offset_ : float
         Rows that score below it are flagged.
     estimators_ : list
-        The fitted model of each group.
+        The fitted clone of ``estimator``. The default model has none.
     recipe_ : read-only mapping
         Each parameter that was "auto", with the value that the fit used.
 
@@ -115,6 +128,7 @@ class AnomalyDetector(OutlierMixin, Estimator):
     contamination: float | None = parameter(None, NONE | number(0, 1, exclusive=True))
     trim_fraction: float | str = parameter("auto", AUTO | number(0, 1))
     scale: str | None = parameter("feature", one_of("feature", "global", "auto", None))
+    categorical_features: Any = parameter("from_dtype", COLUMNS)
     missing: str = parameter("auto", MISSING)
     random_state: Any = parameter(None, RANDOM_STATE)
 
@@ -141,19 +155,17 @@ class AnomalyDetector(OutlierMixin, Estimator):
     def __eigencoder_adopt__(self, fitted: FittedDetector) -> None:
         self._fitted_, self.estimators_, self.offset_ = fitted, fitted.estimators, fitted.offset
         self._met_gaps_ = fitted.chosen.get("missing") == "ignore"
-        self._scoring_scale_ = for_scoring(fitted.grouping.scaling)
+        self._scoring_scale_, self._schema_ = for_scoring(fitted.reference), fitted.schema
 
     def __eigencoder_graph__(self) -> Export:
-        fitted = self._fitted_
-        core, single = self._scorer(
-            fitted.grouping, self.estimators_, fitted.gap_costs, self.offset_
-        )
+        core, single = self._scorer(self.offset_)
         outputs = Output("predict", VERDICT, labels=VERDICTS), Output("score_samples", SCORE, True)
-        return Export(in_user_units(core, self._scoring_scale_), outputs, single)
+        return Export(in_user_units(core, self._scoring_scale_), outputs, single, self._schema_)
 
     @transaction(fresh=True)
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn what is normal. X may hold some outliers; y is ignored."""
+        self._schema_ = Schema.of(X, self.categorical_features)
         X = self._first_input(X)
         if is_dask(X):
             X = float_chunks(X)
@@ -163,42 +175,35 @@ class AnomalyDetector(OutlierMixin, Estimator):
         rows, cols = X.shape
         if rows < 3:
             raise ValueError(f"AnomalyDetector needs at least 3 rows; got n_samples={rows}.")
-        seed = draw_seed(self.random_state)
-        sample = np.random.default_rng([seed, 1]).choice(rows, min(rows, sample_size(cols)), False)
-        table = Readings(stats, take_rows(X, np.sort(sample)), rows, partial(self._column_stats, X))
-        survey = Survey.of(table, self.scale)
+        rng = np.random.default_rng(draw_seed(self.random_state))
+        sample = take_rows(X, np.sort(rng.choice(rows, min(rows, sample_size(cols)), False)))
+        survey = self._survey(Readings(stats, sample, rows, partial(self._column_stats, X)))
         recipe, scale, trim = for_detector(self, self.estimator, survey, on_device(X), self._gaps)
-        shift, factor, limits = choose_space(survey, scale).scaling
-        ones = np.ones(cols)
-        scaling = Affine(
-            0 * ones if shift is None else shift, ones if factor is None else factor, limits
-        )
+        encoding = self._encoding(survey, scale, sample)
 
-        rng = np.random.default_rng(seed)
         needed = np.ceil(1 / self.false_alarm_rate)
         held = int(min(max(min(_HELD_OUT_SHARE * rows, _MOST_HELD_OUT), needed), rows // 3))
-        used = rows if self.estimator is not None else min(rows, held + _STEPS * _BATCH)
-        chosen = rng.choice(rows, used, replace=False)
-        Z = self._scaled_rows(X, np.sort(chosen[held:]), scaling)
-        if self.estimator is not None:
-            grouping = Grouping(scaling, np.zeros((1, cols)), np.zeros(1, np.int32), ones)
-            models = [self._fit_estimator(Z, trim, rng)]
+        if self.estimator is None:
+            used = min(rows, held + int(memory_size(encoding.width) / (1 - min(trim, 0.9))))
+            chosen = rng.choice(rows, used, replace=False)
+            own = take_rows(X, np.sort(chosen[held:]))[rng.permutation(used - held)]
+            by_column, models = scale == "feature" or self._schema_ is not None, []
+            reference = remembered_rows(self._backend(X), encoding, own, trim, by_column)
         else:
-            grouping = Grouping(scaling, *find_groups(Z, rng), ones)
-            models = self._fit_groups(Z, grouping, scale, trim, rng)
-            if scale == "feature":
-                grouping = self._weighed(Z[:: -(-len(Z) // _WEIGHING_ROWS)], grouping, models)
+            chosen = rng.permutation(rows)
+            Z = self._slots_of(X, np.sort(chosen[held:]), encoding)
+            reference, models = encoding.for_estimator(), [self._fit_estimator(Z, trim, rng)]
 
-        calibration = take_rows(X, np.sort(chosen[:held]))
-        if limits is not None:
-            # A row with a wild cell is not normal, and would take the threshold with it.
-            wild = ((calibration < limits[0]) | (calibration > limits[1]))[:, stats.varies]
-            calibration = calibration if wild.any(axis=1).all() else calibration[~wild.any(axis=1)]
-        errors = self._raw_errors(scaled_values(Table([calibration], scaling)), grouping, models)
-        blank = (2 * float(np.nansum(errors, axis=1).max()) + 1) / cols
-        gap_costs = np.stack([_column_means(errors), blank * ones])
-        self.__eigencoder_adopt__(FittedDetector(grouping, models, gap_costs, ones[:0], 0, recipe))
-        self._calibrate(calibration, warn=self.contamination is None)
+        places = np.sort(chosen[:held])
+        calibration = X[places] if scipy.sparse.issparse(X) else take_rows(X, places)
+        calibration = _without_wild_rows(calibration, stats, encoding.scaling.limits)
+        costs = np.zeros((2, cols))
+        fitted = FittedDetector(reference, models, costs, costs[0, :0], 0, recipe, self._schema_)
+        self.__eigencoder_adopt__(fitted)
+        scores = self._host_scores(calibration)
+        costs[1] = (1 - 2 * scores.min()) / cols  # an empty row is worse than any normal one
+        scores = self._host_scores(calibration) if self._met_gaps_ else scores
+        self._calibrate(scores, warn=self.contamination is None)
         if self.contamination is not None:
             self.offset_ = _threshold_between(self._host_scores(X), self.contamination)
         return self
@@ -206,12 +211,20 @@ class AnomalyDetector(OutlierMixin, Estimator):
     @transaction(fresh=False)
     def calibrate(self, X_normal: Any) -> Self:
         """Set the threshold and the p-values from rows known to be normal and unseen in ``fit``."""
-        self._calibrate(self._input(X_normal), warn=True)
+        if self.contamination is not None:
+            raise ValueError(
+                f"calibrate sets the threshold by false_alarm_rate={self.false_alarm_rate:g}, but "
+                f"contamination={self.contamination:g} has set it by the training rows. To change "
+                "over, call set_params(contamination=None) first."
+            )
+        self._calibrate(self._host_scores(self._input(X_normal)), warn=True)
         return self
 
-    def _calibrate(self, X: Matrix, warn: bool) -> None:
+    def _calibrate(self, scores: Array, warn: bool) -> None:
         # Slightly lowered, so that rounding cannot flag a row that ties with the threshold.
-        scores = np.sort(self._host_scores(X)) * (1 + _ROUNDING)
+        scores = np.sort(scores) * (1 + _ROUNDING) - (
+            _NO_ERROR if self._fitted_.reference.memory else 0
+        )
         # A new normal row falls below the k-th lowest of n scores with probability k / (n + 1).
         rank = int(self.false_alarm_rate * (len(scores) + 1) + 1e-9)
         if rank == 0 and warn:
@@ -230,51 +243,29 @@ class AnomalyDetector(OutlierMixin, Estimator):
 
         return column_stats(self.backend, X if limits is None else X.clip(*limits))
 
-    def _scaled_rows(self, X: Matrix, rows: Array, scaling: Affine) -> Matrix:
-        if is_dask(X) and self.estimator is not None:
-            return scaled_values(Table([X[rows]], scaling))
-        require_memory(24.0 * len(rows) * X.shape[1], "The scaled training rows")
-        return scaled_values(Table([np.ascontiguousarray(take_rows(X, rows))], scaling))
+    def _survey(self, table: Readings) -> Survey:
+        if self._schema_ is None:
+            return Survey.of(table, self.scale)
+        fields = self._schema_.fields
+        return Survey.of(table, "feature", lambda place, *_: fields[place].kind == "levels")
 
-    def _fit_groups(
-        self, Z: Array, grouping: Grouping, scale: str | None, trim: float, rng: np.random.Generator
-    ) -> list[Any]:
-        labels = nearest(Z, grouping.centres)
-        # The noise is a share of the columns' spread, whatever their scale.
-        stats = ColumnStats.of(self._backend(Z), Z)
-        spread = float(np.sqrt(stats.squares.sum() / max(stats.weight.sum(), 1))) or 1.0
-        models = []
-        for group in range(grouping.groups.max() + 1):
-            own = grouping.groups[labels] == group
-            own = own if own.any() else ~own
-            rows = Z[own] - grouping.centres[labels[own]]
-            model = DenoisingAutoencoder(
-                (32, int(np.clip(Z.shape[1] // 2, 2, 16))),
-                activation="tanh",
-                code_activation="tanh",
-                noise="gaussian",
-                noise_level=1.4 * spread,
-                init="random",
-                learning_rate=6e-3,
-                scale=None if scale == "feature" else "global",
-                batch_size=_BATCH,
-                epochs=int(np.clip(round(_STEPS / -(-len(rows) // _BATCH)), 1, 300)),
-                trim_fraction=trim,
-                missing="ignore" if self._gaps else "error",
-                random_state=int(rng.integers(2**31)),
-                backend=self.backend,
-                n_threads=self.n_threads,
-                verbose=self.verbose,
+    def _encoding(self, survey: Survey, scale: str | None, sample: Array) -> Encoding:
+        if self._schema_ is None:
+            # The default model's scores have no unit, so it loses nothing by a common one.
+            return Encoding(
+                choose_space(survey, scale or ("global" if self.estimator is None else None)), None
             )
-            models.append(model.fit(rows))
-        return models
+        fields = self._schema_.fields
+        rooms = np.array([max(field.room, field.kind == "levels") for field in fields])
+        return Encoding(
+            choose_space(survey, "feature").with_codes(rooms), slots_for(fields, sample)
+        )
 
-    def _weighed(self, Z: Array, grouping: Grouping, models: list[Any]) -> Grouping:
-        """From training rows, which leaves the calibration rows as fresh as any others."""
-        usual = _column_means(self._raw_errors(Z, grouping, models))
-        if not usual.any():
-            return grouping
-        return grouping._replace(column_weights=1 / (usual / usual.mean() + _USUAL_ERROR_FLOOR))
+    def _slots_of(self, X: Matrix, rows: Array, encoding: Encoding) -> Matrix:
+        if is_dask(X) and encoding.slots is None:
+            return encoding.rows(self._backend(X), X[rows])
+        require_memory(24.0 * len(rows) * encoding.width, "The scaled training rows")
+        return encoding.rows(self._backend(X), np.ascontiguousarray(take_rows(X, rows)))
 
     def _fit_estimator(self, Z: Matrix, trim: float, rng: np.random.Generator) -> Any:
         model = clone(self.estimator)
@@ -287,42 +278,36 @@ class AnomalyDetector(OutlierMixin, Estimator):
                 model.random_state = int(rng.integers(2**31))
         elif self._gaps:
             raise ValueError("Gaps need an autoencoder as the detector's estimator, or None.")
-        model.fit(Z)
-        for _ in range(3 if trim and isinstance(model, Subspace) else 0):
-            errors = np.asarray(model.reconstruction_error(Z))
+        if not (trim and isinstance(model, Subspace)):
+            return model.fit(Z)
+        # A first fit to all rows could spend an axis on the outliers, and then keep them.
+        errors = np.asarray(((Z - Z.mean(axis=0)) ** 2).sum(axis=1))
+        for _ in range(_TRIMMING_ROUNDS):
             model.fit(Z, sample_weight=errors <= np.quantile(errors, 1 - trim))
+            errors = np.asarray(model.reconstruction_error(Z))
         return model
 
-    def _scorer(
-        self, grouping: Grouping, models: list[Any], gap_costs: Array | None, offset: float = 0.0
-    ) -> tuple[Network, bool]:
+    def _scorer(self, offset: float = 0.0) -> tuple[Network, bool]:
         """The graph on scaled rows, and whether float32 will do for it."""
-        exports = [model.__eigencoder_graph__() for model in models]
-        networks = [export.network for export in exports]
+        reference, costs = self._fitted_.reference, self._fitted_.gap_costs
+        exports = [model.__eigencoder_graph__() for model in self.estimators_]
         # Taking a centre or an offset away cancels digits.
-        single = bool(
-            exports[0].single and grouping.scaling.limits is not None and not grouping.centres.any()
-        )
-        return scoring_network(
-            grouping, networks, gap_costs if self._gaps else None, offset
-        ), single
+        single = bool(exports and exports[0].single and reference.scaling.limits is not None)
+        networks = [export.network for export in exports]
+        network = scoring_network(reference, networks, costs, self._gaps, offset)
+        return network, single and not reference.centres.any()
 
-    def _raw_errors(self, Z: Array, grouping: Grouping, models: list[Any]) -> Array:
-        """Each scaled entry's weighted squared error. Gaps stay NaN."""
-        (graph, tensors), single = self._scorer(grouping, models, None)
-        return self._forward(
-            graph.up_to(ERRORS), tensors, Z, UNSCALED, UNSCALED, single, self._gaps
-        )
-
-    def _value_of(self, node: str, X: Matrix) -> Matrix:
-        fitted = self._fitted_
-        (graph, tensors), single = self._scorer(fitted.grouping, self.estimators_, fitted.gap_costs)
-        scaling = self._scoring_scale_
-        return self._forward(graph.up_to(node), tensors, X, scaling, UNSCALED, single, self._gaps)
+    def _value_of(self, node: str | None, X: Matrix, undo: Affine = UNSCALED) -> Matrix:
+        """No node means the fields' errors."""
+        (graph, tensors), single = self._scorer()
+        graph = graph.up_to(node or errors_of(graph))
+        return self._forward(graph, tensors, X, self._scoring_scale_, undo, single, self._gaps)
 
     def _host_scores(self, X: Matrix) -> Array:
-        scores = self.score_samples(X) if is_dask(X) else self._value_of(SCORE, X)[:, 0]
-        return np.asarray(to_host(scores), np.float64)
+        """Of encoded rows."""
+        if is_dask(X):
+            return X.map_blocks(self._host_scores, drop_axis=1, meta=np.empty(0)).compute()
+        return np.asarray(to_host(self._value_of(SCORE, as_matrix(X))[:, 0]), np.float64)
 
     @row_wise
     def score_samples(self, X: Any) -> Matrix:
@@ -355,4 +340,17 @@ class AnomalyDetector(OutlierMixin, Estimator):
 
         A DataFrame in gives a DataFrame out.
         """
-        return frame_like(X, self._value_of(ERRORS, self._input(X)))
+        return frame_like(X, self._value_of(None, self._input(X)))
+
+    @row_wise
+    def reconstruct(self, X: Any) -> Any:
+        """The values that the detector expected, in the data's units; for gaps too.
+
+        A frame in gives a frame out.
+        """
+        rows, slots = self._input(X), self._fitted_.reference.slots
+        shift, factor, _ = undo = self._scoring_scale_.inverse()
+        if self._schema_ is None or slots is None:
+            return frame_like(X, self._value_of(EXPECTED, rows, undo))
+        values = collapsed(slots, self._value_of(EXPECTED, rows), rows)
+        return self._schema_.decode(values * factor + shift, X)

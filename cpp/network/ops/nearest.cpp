@@ -1,4 +1,7 @@
-// The number of the centre that is nearest each row, over the columns that are not NaN.
+// The numbers of the centres that are nearest each row, over the columns that are not NaN. See
+// nearest.py for ties, and for a row that is itself a centre.
+#include <numeric>
+
 #include "network/op.hpp"
 
 namespace eigencoder {
@@ -10,43 +13,160 @@ class Nearest final : public Op<Word> {
   using T = SumOf<Word>;
 
   explicit Nearest(Binder<Word>& node)
-      : Op<Word>(node), input_(node.input(0)), centres_(node.required("centres", 0, input_.width)) {
-    node.output.width = 1;
+      : Op<Word>(node),
+        input_(node.input(0)),
+        columns_(pack<T>(node.shape_of("centres").transposed())),
+        terms_(kTerms, columns_.cols()),
+        spare_(node.options.flag("are_rows") ? 1 : 0),
+        kept_(node.options.integer("count") + spare_) {
+    expect(columns_.rows() == input_.width, "the centres do not fit the rows");
+    expect(kept_ > spare_ && kept_ <= std::min(kMostKept, columns_.cols()), "too few centres");
+    node.output.width = kept_ - spare_;
+    for (Index centre = 0; centre < columns_.panels() * kWidth; centre += kLanes<T>) {
+      Vec<T> squares = T{0};
+      for (Index col = 0; col < input_.width; ++col) {
+        squares = fma(columns_.load(col, centre), columns_.load(col, centre), squares);
+      }
+      const Vec<T> real = Vec<T>::first_lanes(columns_.cols() - centre);
+      terms_.store(kSquares, centre, select(real, squares, kInfinity));
+    }
+    for (Index centre = 0; spare_ > 0 && centre < columns_.cols(); ++centre) {
+      *terms_.at(kHandicap, centre) = kHandicapStep * static_cast<T>(centre);
+    }
   }
 
-  [[nodiscard]] Work work() const override { return {.total = 4 * centres_.rows() * input_.width}; }
+  [[nodiscard]] Work work() const override {
+    return {.total = columns_.cols() * (input_.width + 8)};
+  }
 
   void forward(Frame<Word>& frame) const override {
-    frame.for_row_blocks(input_.width, [&](Range rows) {
-      for (Index row = rows.begin; row < rows.end; ++row) {
-        Index best = 0;
-        T least = std::numeric_limits<T>::infinity();
-        for (Index centre = 0; centre < centres_.rows(); ++centre) {
-          const T own = distance(frame[input_], row, centre);
-          best = own < least ? centre : best;
-          least = std::min(least, own);
-        }
-        *frame[this->output_].at(row, 0) = static_cast<T>(best);
+    frame.for_row_blocks(work().total / kElementWork, [&](Range rows) {
+      for (Index block = 0; block < ceil_div(rows.size(), kBlockRows); ++block) {
+        const Range part = nth_block(block, kBlockRows, rows.size());
+        search(frame[input_], {rows.begin + part.begin, rows.begin + part.end},
+               frame[this->output_]);
       }
-      frame.finish(this->output_, rows, {0, 1});
+      frame.finish(this->output_, rows, {0, this->output_.width});
     });
   }
 
  private:
-  // Squared, less the row's own square, which would drown the centres of a row that lies far out.
-  [[nodiscard]] T distance(const PanelMatrix<T>& values, Index row, Index centre) const {
-    Vec<T> total = T{0};
-    for (Index col = 0; col < input_.width; col += kLanes<T>) {
-      const Vec<T> x = values.load(row, col);
-      const Vec<T> c = centres_.load(centre, col);
-      const Vec<T> counted = is_number(x) & Vec<T>::first_lanes(input_.width - col);
-      total = total + (counted & (c * (c - (x + x))));
+  static constexpr Index kWidth = kPanelWidth<T>;
+  static constexpr Index kBlockRows = 4 * kTileRows;
+  static constexpr Index kMostKept = 8;
+  static constexpr T kInfinity = std::numeric_limits<T>::infinity();
+  static constexpr auto kHandicapStep = static_cast<T>(1e-6);
+  static constexpr T kSameRow = std::max<T>(1e-9, 100 * std::numeric_limits<T>::epsilon());
+  enum Term : std::uint8_t { kSquares, kHandicap, kTerms };
+
+  // The least distances so far, in order.
+  struct Ranking {
+    std::array<T, kMostKept> distances;
+    std::array<Index, kMostKept> places{};
+
+    Ranking() { distances.fill(kInfinity); }
+
+    void offer(T distance, Index place, Index kept) {
+      Index rank = kept - 1;
+      if (!(distance < distances[rank])) return;
+      for (; rank > 0 && distance < distances[rank - 1]; --rank) {
+        distances[rank] = distances[rank - 1];
+        places[rank] = places[rank - 1];
+      }
+      distances[rank] = distance;
+      places[rank] = place;
     }
-    return sum(total);
+  };
+
+  void search(const PanelMatrix<T>& values, Range rows, PanelMatrix<T>& numbers) const {
+    PanelMatrix<T> factors(rows.size(), input_.width, Contents::unset);
+    PanelMatrix<T> distances(rows.size(), columns_.cols(), Contents::unset);
+    std::array<T, kBlockRows> squares{};
+    std::array<Index, kBlockRows> gap_counts{};
+    for (Index row = 0; row < rows.size(); ++row) {
+      Vec<T> total = T{0};
+      Vec<T> gaps = T{0};
+      for (Index col = 0; col < input_.width; col += kLanes<T>) {
+        const Vec<T> x =
+            Vec<T>::first_lanes(input_.width - col) & values.load(rows.begin + row, col);
+        const Vec<T> present = is_number(x) & x;
+        total = fma(present, present, total);
+        gaps = gaps + select(is_number(x), T{0}, T{1});
+        factors.store(row, col, present * T{-2});
+      }
+      squares[row] = sum(total);
+      gap_counts[row] = static_cast<Index>(sum(gaps));
+    }
+    for (Index first = 0; first < columns_.cols(); first += kWidth) {
+      multiply<T>(factors, {0, rows.size()}, {0, input_.width}, {columns_.at(0, first)}, kWidth,
+                  {distances.at(0, first)});
+    }
+    for (Index row = 0; row < rows.size(); ++row) {
+      if (gap_counts[row] > 0) leave_out_gaps(values, rows.begin + row, distances.view(), row);
+      Ranking ranking = ranked(distances.view(), row, squares[row] + kHandicapStep);
+      if (gap_counts[row] == input_.width) {
+        std::iota(ranking.places.begin(), ranking.places.end(), 0);
+      }
+      const bool is_centre = ranking.distances[0] + squares[row] <= kSameRow * (1 + squares[row]);
+      for (Index rank = 0; rank < this->output_.width; ++rank) {
+        const Index place = ranking.places[rank + (is_centre ? spare_ : 0)];
+        *numbers.at(rows.begin + row, rank) = static_cast<T>(place);
+      }
+    }
+  }
+
+  void leave_out_gaps(const PanelMatrix<T>& values, Index source_row, PanelView<T> distances,
+                      Index row) const {
+    const auto columns = columns_.view();
+    for (Index col = 0; col < input_.width; ++col) {
+      if (!std::isnan(*values.at(source_row, col))) continue;
+      for (Index centre = 0; centre < columns_.cols(); centre += kLanes<T>) {
+        const Vec<T> entry = columns.load(col, centre);
+        distances.store(row, centre, distances.load(row, centre) - entry * entry);
+      }
+    }
+  }
+
+  // A first pass without branches finds the least distance at each place in a panel. Only the few
+  // places that hold the best are then searched.
+  [[nodiscard]] Ranking ranked(PanelView<T> distances, Index row, T own_squares) const {
+    const auto terms = terms_.view();
+    const Index end = columns_.panels() * kWidth;
+    std::array<Vec<T>, kTileVectors> least;
+    least.fill(kInfinity);
+    for (Index first = 0; first < end; first += kWidth) {
+      T* own = distances.at(row, first);
+      const T* squares = terms.at(kSquares, first);
+      const T* handicaps = terms.at(kHandicap, first);
+#pragma GCC unroll 4
+      for (Index i = 0; i < kTileVectors; ++i) {
+        const Index at = i * kLanes<T>;
+        const Vec<T> plain = Vec<T>::load(own + at) + Vec<T>::load(squares + at);
+        const Vec<T> distance = fma(plain + own_squares, Vec<T>::load(handicaps + at), plain);
+        distance.store(own + at);
+        least[i] = select(distance < least[i], distance, least[i]);
+      }
+    }
+    std::array<T, kWidth> by_place;
+    for (Index i = 0; i < kTileVectors; ++i) least[i].store(&by_place[i * kLanes<T>]);
+    Ranking places;
+    for (Index place = 0; place < kWidth; ++place) places.offer(by_place[place], place, kept_);
+    Ranking centres;
+    const T bound = places.distances[kept_ - 1];
+    for (Index rank = 0; rank < kept_ && places.distances[rank] < kInfinity; ++rank) {
+      for (Index centre = places.places[rank]; centre < end; centre += kWidth) {
+        const T distance = *distances.at(row, centre);
+        if (distance <= bound) centres.offer(distance, centre, kept_);
+      }
+    }
+    return centres;
   }
 
   const Value<Word>& input_;
-  PanelMatrix<T> centres_;
+  PanelMatrix<T> columns_;  // of the centres, as rows
+  PanelMatrix<T> terms_;
+  Index spare_;
+  Index kept_;
 };
 
 const Registration<Nearest> kNearest("nearest");

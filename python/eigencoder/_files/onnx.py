@@ -52,7 +52,7 @@ class _Writer:
             name += "_"
         return name
 
-    def op(self, operator: str, *inputs: Any, **attributes: Any) -> str:
+    def op(self, operator: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> str:
         names = [
             item
             if isinstance(item, str)
@@ -60,7 +60,8 @@ class _Writer:
             for item in inputs
         ]
         name = self._unused(f"{operator.lower()}_{len(self.nodes)}")
-        self.nodes.append(helper.make_node(operator, names, [name], **attributes))
+        unread = [self._unused(f"{name}.{place}") for place in range(outputs - 1)]
+        self.nodes.append(helper.make_node(operator, names, [*unread, name], **attributes))
         return name
 
     def tensor(self, name: str, row: int | None = None) -> str:

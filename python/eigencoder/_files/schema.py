@@ -15,6 +15,7 @@ from .._data.possible import Possible
 from .._data.scaling import Space
 from .._data.survey import Survey
 from .._data.targets import Counts, Numbers
+from .._graph.ops.expand import Slots
 from .._linear.fitted import Decomposition, FittedSubspace
 from .._linear.problem import Columns
 from .._linear.summary import Summary
@@ -22,8 +23,9 @@ from .._models.dense import Stack
 from .._models.fitted import (
     FittedDetector,
     FittedNetwork,
-    Grouping,
     History,
+    Memory,
+    Reference,
 )
 from .._training.dataset import TrainingState
 from .fields import SCHEMA
@@ -209,22 +211,37 @@ def _subspace(**attributes: tuple[str, Kind]) -> Record:
 
 def _checked_detector(**fields: Any) -> FittedDetector:
     fitted = FittedDetector(**fields)
-    (shift, factor, _), centres, groups, _ = fitted.grouping
+    (shift, factor, _), centres, groups, _, memory, slots = fitted.reference
     _require(shift is not None and factor is not None, "the detector has no scaling")
-    numbers = np.unique(groups).tolist()
+    fits = (slots is None) == (fitted.schema is None)
+    fits = fits and (slots is not None or centres.shape[1] == fitted.gap_costs.shape[1])
+    _require(fits, "the detector's slots do not fit the columns")
+    numbers = [] if memory else np.unique(groups).tolist()
     _require(numbers == list(range(len(fitted.estimators))), "the groups do not match their models")
+    _require(not memory or 0 < memory.neighbours < len(centres), "the memory has too few rows")
     for model in fitted.estimators:
         fits = hasattr(model, "reconstruct") and model.n_features_in_ == centres.shape[1]
         _require(fits, "a group's model does not fit the columns")
     return fitted
 
 
-_GROUPING = Record(
-    Grouping,
+_PER_SLOT = Tensor("slots")
+_MEMORY = Record(
+    Memory,
+    neighbours=("neighbours", INTEGER),
+    spread=("spread", _PER_SLOT),
+    factor=("factor", Tensor("slots", None)),
+    distance_weights=("distance_weights", _PER_SLOT),
+    discounts=("discounts", Tensor("centres")),
+)
+_REFERENCE = Record(
+    Reference,
     scaling=("scaling", _scaling("columns")),
-    centres=("centres", Tensor("centres", "columns")),
+    centres=("centres", Tensor("centres", "slots")),
     groups=("groups", Tensor("centres")),
-    column_weights=("weights", PER_COLUMN),
+    weights=("weights", _PER_SLOT),
+    memory=("memory", Optional(_MEMORY)),
+    slots=("slots", Optional(Tensor(len(Slots._fields), "slots"))),
 )
 
 FITTED: dict[str, Kind] = {
@@ -244,11 +261,12 @@ FITTED: dict[str, Kind] = {
     "LinearAutoencoder": _subspace(eigenvalues_=("eigenvalues", VECTOR)),
     "AnomalyDetector": Record(
         _checked_detector,
-        grouping=("columns", _GROUPING),
+        reference=("columns", _REFERENCE),
         estimators=("models", Many(Value())),
         gap_costs=("gap_costs", Tensor(2, "columns")),
         calibration=("calibration", VECTOR),
         offset=("offset", NUMBER),
         chosen=("recipe", Value(dict)),
+        schema=("schema", Optional(SCHEMA)),
     ),
 }

@@ -19,8 +19,11 @@ OPS: dict[str, type["Op"]] = {}
 class Writer(Protocol):
     """Builds an ONNX graph, in which values are names."""
 
-    def op(self, operator: str, *inputs: Any, **attributes: Any) -> str:
-        """An input that is no name is a constant. A float takes the type that the op works in."""
+    def op(self, operator: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> str:
+        """Gives the last output.
+
+        An input that is no name is a constant. A float takes the type that the op works in.
+        """
 
     def tensor(self, name: str, row: int | None = None) -> str: ...
 

@@ -53,19 +53,32 @@ class FittedNetwork(NamedTuple):
         return self.space.scaling, (self.targets or self.space).scaling
 
 
-class Grouping(NamedTuple):
-    """How a detector scales a row and picks its model."""
+class Memory(NamedTuple):
+    """For a detector whose centres are typical rows."""
+
+    neighbours: int
+    spread: Array  # of a row's difference from its neighbours' mean
+    factor: Array  # F, where those differences over their spread have the precision I - F @ F.T
+    distance_weights: Array
+    discounts: Array  # of the errors near each centre: less than one where rows lie far apart
+
+
+class Reference(NamedTuple):
+    """What a detector compares a row with."""
 
     scaling: Affine
     centres: Array
-    groups: Array  # of each centre
-    column_weights: Array
+    groups: Array  # of each centre: the estimator that corrects it, unless there is a memory
+    weights: Array  # of the corrected errors
+    memory: Memory | None = None
+    slots: Array | None = None  # as Expand reads them; None: each column is one
 
 
 class FittedDetector(NamedTuple):
-    grouping: Grouping
+    reference: Reference
     estimators: list[Any]  # one per group
-    gap_costs: Array  # as CellErrors reads them
+    gap_costs: Array  # as ChargeGaps reads them
     calibration: Array  # ascending scores of normal rows
     offset: float
     chosen: dict[str, Any]
+    schema: Schema | None = None

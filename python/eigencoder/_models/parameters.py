@@ -26,7 +26,7 @@ ACTIVATION = one_of(*ACTIVATIONS)
 NOISE = one_of(None, *NOISES)
 RATE = number(0, 1)
 MISSING = one_of("auto", "error", "ignore")
-_COLUMNS = one_of("from_dtype", None) | Rule(is_sequence, "a list of names, indices or booleans")
+COLUMNS = one_of("from_dtype", None) | Rule(is_sequence, "a list of names, indices or booleans")
 _WEIGHT_PER_CLASS = Rule(
     lambda value: isinstance(value, dict) and all(map(number(0).accepts, value.values())),
     "a dict of weights by label",
@@ -60,7 +60,7 @@ class NetworkParameters(CommonParameters):
     validation_fraction: float = parameter(0.1, number(0, 1, exclusive=True))
     patience: int = parameter(10, integer(1))
     scale: str | None = parameter("auto", one_of("auto", "feature", "global") | NONE)
-    categorical_features: Any = parameter("from_dtype", _COLUMNS)
+    categorical_features: Any = parameter("from_dtype", COLUMNS)
     missing: str = parameter("auto", MISSING)
     precision: str = parameter("auto", one_of("auto", "float32", "float64", "bfloat16"))
     random_state: Any = parameter(None, RANDOM_STATE)

@@ -1,59 +1,102 @@
-"""The graph of an anomaly detector: from scaled rows to each cell's error, and on to a verdict."""
+"""The graph of an anomaly detector: from scaled rows to each field's error, and on to a verdict.
+
+A row is expected to be the mean of its nearest centres, plus what a corrector makes of the rest.
+The corrector is a memory's linear model, or the estimator of the nearest centre's group.
+"""
 
 import numpy as np
 
 from .._backends.spec import Affine
+from .._graph import ops
 from .._graph.graph import Builder, Graph, Network, remembered
-from .._graph.ops import CellErrors, Choose, Dense, Input, Nearest, Recentre
 from .._types import Array
 from .export import RESULT
-from .fitted import Grouping
+from .fitted import Reference
+from .indicators import membership
 
-ERRORS, SCORE, VERDICT = "errors", "score", "verdict"
+NEIGHBOURS, EXPECTED, SCORE, VERDICT = "near", "expected", "score", "verdict"
 VERDICTS = np.array([1, -1])  # of the verdict's two columns
-_LARGEST_INPUT = 1e15  # to a model, in the scaled space: its square still fits float32
+# In the scaled space, without and with a memory's large weights: its error still fits float32.
+_LARGEST_INPUT = {False: 1e15, True: 1e10}
 _FIRST_COLUMN = np.array([[1.0, 0.0]])
 
 
-def for_scoring(scaling: Affine) -> Affine:
+def for_scoring(reference: Reference) -> Affine:
     """The fitted limits keep wild cells out of training. A score takes each cell as it is."""
-    shift, factor, _ = scaling
+    shift, factor, _ = reference.scaling
     assert shift is not None and factor is not None
     with np.errstate(over="ignore"):
-        reach = _LARGEST_INPUT / factor
+        reach = _LARGEST_INPUT[reference.memory is not None] / factor
         return Affine(shift, factor, np.stack([shift - reach, shift + reach]))
 
 
 @remembered
-def _graph(models: tuple[Graph, ...], charges_gaps: bool) -> Graph:
-    build = Builder(("centres", "groups", "weights", "gap_costs", "minus", "first", "offset"))
-    z = build.add("x", Input())
-    centre = build.add("centre", Nearest("centres"), z)
-    residual = build.add("residual", Recentre("centres"), z, centre)
-    expected, *others = [
-        build.embed(model.up_to(RESULT), residual, f"group.{i}.") for i, model in enumerate(models)
-    ]
-    if others:
-        expected = build.add("expected", Choose("groups"), centre, expected, *others)
-    errors = CellErrors("weights", "gap_costs" if charges_gaps else None)
-    build.add(SCORE, Dense("minus"), build.add(ERRORS, errors, residual, expected))
-    build.add(VERDICT, Dense("first", "offset"), SCORE)
+def _graph(models: tuple[Graph, ...], neighbours: int, has_slots: bool, gaps: bool) -> Graph:
+    """No ``neighbours`` means no memory."""
+    build = Builder()
+    add, x = build.add, build.add("x", ops.Input())
+    slots = add("slots", ops.Expand("slots"), x) if has_slots else x
+    near = add(NEIGHBOURS, ops.Nearest("centres", neighbours or 1, neighbours > 0), slots)
+    mean = add("mean", ops.Recall("centres"), near)
+    rest = add("rest", ops.Combine("to_rest"), slots, mean)
+    if neighbours:
+        rest = add("whole", ops.Complete("factor"), rest) if gaps else rest
+        code = add("code", ops.Dense("factor"), rest)
+        explained = add("explained", ops.Dense("factor", transposed=True), code)
+        add(EXPECTED, ops.Combine("to_expected"), mean, rest, explained)
+        errors = add("corrected", ops.CellErrors("weights"), rest, explained)
+        distances = add("distances", ops.Recall("centres"), near, slots)
+        errors = add("both", ops.Combine("to_errors"), errors, distances)
+        errors = add("local", ops.Times(), errors, add("discount", ops.Recall("discounts"), near))
+    else:
+        explained, *others = [
+            build.embed(model.up_to(RESULT), rest, f"group.{i}.") for i, model in enumerate(models)
+        ]
+        if others:
+            explained = add("explained", ops.Choose("groups"), near, explained, *others)
+        add(EXPECTED, ops.Combine("to_expected"), mean, explained)
+        errors = add("corrected", ops.CellErrors("weights"), rest, explained)
+    if has_slots:
+        errors = add("observed", ops.FillGaps(), errors) if gaps else errors
+        errors = add("by field", ops.Dense("membership"), errors)
+    errors = add("charged", ops.ChargeGaps("gap_costs"), errors, x) if gaps else errors
+    add(VERDICT, ops.Dense("first", "offset"), add(SCORE, ops.Dense("minus"), errors))
     return build.graph()
 
 
+def errors_of(graph: Graph) -> str:
+    """The node that has each field's error."""
+    return next(node.inputs[0] for node in graph.nodes if node.name == SCORE)
+
+
 def scoring_network(
-    grouping: Grouping, models: list[Network], gap_costs: Array | None, offset: float = 0.0
+    reference: Reference, models: list[Network], gap_costs: Array, gaps: bool, offset: float = 0.0
 ) -> Network:
-    """Each of ``models`` reconstructs its group's rows. Without ``gap_costs``, gaps stay NaN."""
-    _, centres, groups, weights = grouping
-    own = [
-        centres,
-        groups[:, None],
-        weights,
-        weights if gap_costs is None else gap_costs,  # holds the place
-        np.full((len(weights), 1), -1.0),
-        _FIRST_COLUMN,
-        np.array([-offset, 0.0]),
-    ]
-    graph = _graph(tuple(model.graph for model in models), gap_costs is not None)
-    return Network(graph, [*own, *(tensor for model in models for tensor in model.tensors)])
+    """Each of ``models`` reconstructs what its group's centres leave."""
+    _, centres, groups, weights, memory, slots = reference
+    ones, fields = np.ones(len(weights)), gap_costs.shape[1]
+    named = {
+        "centres": centres,
+        "groups": groups[:, None],
+        "weights": weights,
+        "to_rest": np.array([ones, -ones]),
+        "to_expected": np.array([ones, ones]),
+        "gap_costs": gap_costs,
+        "minus": np.full((fields, 1), -1.0),
+        "first": _FIRST_COLUMN,
+        "offset": np.array([-offset, 0.0]),
+    }
+    if memory:
+        # A slot's own part in what is explained of it comes out again.
+        gain = memory.spread / (1 - np.einsum("ij,ij->i", memory.factor, memory.factor))
+        named["to_rest"] /= memory.spread
+        named["to_expected"] = np.array([ones, memory.spread - gain, gain])
+        named["to_errors"] = np.array([ones, memory.distance_weights])
+        named["factor"], named["discounts"] = memory.factor, memory.discounts[:, None]
+    if slots is not None:
+        named |= {"slots": slots, "membership": membership(slots, fields)}
+    for i, model in enumerate(models):
+        named |= {f"group.{i}.{name}": tensor for name, tensor in model.named().items()}
+    graphs = tuple(model.graph for model in models)
+    graph = _graph(graphs, memory.neighbours if memory else 0, slots is not None, gaps)
+    return Network(graph, [named[name] for name in graph.tensors])

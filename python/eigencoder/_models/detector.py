@@ -1,0 +1,70 @@
+"""From a sample of a detector's training rows to what it compares new rows with."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._backends.spec import Affine, Backend, Table
+from .._data.scaling import Space
+from .._training.dataset import scaled_values
+from .._types import Array, Matrix
+from .fitted import Reference
+from .indicators import are_levels, expanded, fields_of
+from .memory import Remembering
+from .typical import stretches, typical_rows
+
+
+class Encoding(NamedTuple):
+    """How rows become the slots that a model is fitted to."""
+
+    space: Space
+    slots: Array | None
+
+    @property
+    def width(self) -> int:
+        return len(self.space.mean) if self.slots is None else self.slots.shape[1]
+
+    @property
+    def scaling(self) -> Affine:
+        (shift, factor, limits), ones = self.space.scaling, np.ones(len(self.space.mean))
+        return Affine(
+            0 * ones if shift is None else shift, ones if factor is None else factor, limits
+        )
+
+    def rows(self, backend: Backend, X: Matrix) -> Matrix:
+        Z = scaled_values(Table([X], self.scaling))
+        return Z if self.slots is None else expanded(backend, self.slots, Z)
+
+    def bounds(self) -> Array:
+        """Each slot's lowest and highest value."""
+        bounds = np.array([self.space.lowest, self.space.highest])
+        if self.slots is None:
+            return bounds
+        return np.where(are_levels(self.slots), [[0], [1]], bounds[:, fields_of(self.slots)])
+
+    def for_estimator(self) -> Reference:
+        centres, groups = np.zeros((1, self.width)), np.zeros(1, np.int32)
+        return Reference(self.scaling, centres, groups, np.ones(self.width), None, self.slots)
+
+
+def remembered_rows(
+    backend: Backend, encoding: Encoding, X: Array, trim: float, by_column: bool
+) -> Reference:
+    """The rows of X are in random order."""
+    Z, (lowest, highest) = encoding.rows(backend, X), encoding.bounds()
+    gaps, ranges = np.isnan(Z), highest - lowest
+    # By its spread, a rare flag would outweigh all else, so it is measured by its range.
+    between = (lowest + 1e-9 * ranges < Z) & (highest - 1e-9 * ranges > Z)
+    flags = ~between.any(axis=0) & (ranges > 0) & by_column
+    if gaps.any():
+        Z = np.where(gaps, Z.sum(axis=0, where=~gaps) / np.maximum((~gaps).sum(axis=0), 1), Z)
+    stretch = 1 / np.where(flags, ranges, 1)
+    kept = typical_rows(backend, Z * stretch, trim)
+    Z, gaps = Z[kept], gaps[kept]
+    if by_column:
+        stretch = np.where(flags | (ranges == 0), stretch, stretches(Z, ~gaps))
+    reference = Remembering(backend, flags, by_column).fit(Z * stretch, gaps)
+    (shift, factor, limits), slots = encoding.scaling, encoding.slots
+    if slots is not None:
+        stretch = stretch[np.unique(fields_of(slots), return_index=True)[1]]
+    return reference._replace(scaling=Affine(shift, factor * stretch, limits), slots=slots)
