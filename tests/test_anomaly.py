@@ -66,7 +66,7 @@ def test_explain_names_the_column(rng):
     moved = pd.DataFrame(normal_rows(rng, 10) + 6 * np.diag(SPREAD), range(5, 15), names)
     parts = model.explain(moved)
     assert parts.idxmax(axis=1).to_dict() == dict(zip(range(5, 15), names, strict=True))
-    assert_allclose(parts.sum(axis=1), -model.score_samples(moved))
+    assert_allclose(parts.sum(axis=1), -model.score_samples(moved), 1e-6)
 
 
 def test_a_broken_rule_outweighs_unpredictable_columns(rng):
@@ -91,7 +91,7 @@ def test_gaps_do_not_hide_an_outlier(backend, rng):
     assert model.predict(np.full((1, 10), np.nan)) == -1
     normal = normal_rows(rng, 500)
     X = holed(normal, 0.3)
-    assert_allclose(model.explain(X).sum(axis=1), -model.score_samples(X))
+    assert_allclose(model.explain(X).sum(axis=1), -model.score_samples(X), 1e-6)
 
 
 def test_enormous_values_are_flagged(rng):

@@ -55,7 +55,6 @@ _MOST_HELD_OUT = 20_000
 _TRIMMING_ROUNDS = 4
 _TIE = 1e-6  # equal rows' scores are this close, relative to their size
 _ROUNDING = 1e-4  # of a score, between precisions and runtimes
-_NO_ERROR = 1e-12  # of the default model, whose usual error is one
 
 
 def _without_wild_rows(X: Matrix, stats: ColumnStats, limits: Array | None) -> Matrix:
@@ -222,9 +221,7 @@ class AnomalyDetector(OutlierMixin, Estimator):
 
     def _calibrate(self, scores: Array, warn: bool) -> None:
         # Slightly lowered, so that rounding cannot flag a row that ties with the threshold.
-        scores = np.sort(scores) * (1 + _ROUNDING) - (
-            _NO_ERROR if self._fitted_.reference.memory else 0
-        )
+        scores = np.sort(scores) * (1 + _ROUNDING)
         # A new normal row falls below the k-th lowest of n scores with probability k / (n + 1).
         rank = int(self.false_alarm_rate * (len(scores) + 1) + 1e-9)
         if rank == 0 and warn:
@@ -295,7 +292,7 @@ class AnomalyDetector(OutlierMixin, Estimator):
         single = bool(exports and exports[0].single and reference.scaling.limits is not None)
         networks = [export.network for export in exports]
         network = scoring_network(reference, networks, costs, self._gaps, offset)
-        return network, single and not reference.centres.any()
+        return network, reference.memory is not None or (single and not reference.centres.any())
 
     def _value_of(self, node: str | None, X: Matrix, undo: Affine = UNSCALED) -> Matrix:
         """No node means the fields' errors."""

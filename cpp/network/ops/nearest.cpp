@@ -1,5 +1,8 @@
 // The numbers of the centres that are nearest each row, over the columns that are not NaN. See
 // nearest.py for ties, and for a row that is itself a centre.
+//
+// A product ranks the centres. Where its rounding leaves the order of training rows in doubt, the
+// best few are measured again by their differences.
 #include <numeric>
 
 #include "network/op.hpp"
@@ -15,13 +18,14 @@ class Nearest final : public Op<Word> {
   explicit Nearest(Binder<Word>& node)
       : Op<Word>(node),
         input_(node.input(0)),
+        rows_(node.required("centres", 0, input_.width)),
         columns_(pack<T>(node.shape_of("centres").transposed())),
         terms_(kTerms, columns_.cols()),
         spare_(node.options.flag("are_rows") ? 1 : 0),
-        kept_(node.options.integer("count") + spare_) {
-    expect(columns_.rows() == input_.width, "the centres do not fit the rows");
-    expect(kept_ > spare_ && kept_ <= std::min(kMostKept, columns_.cols()), "too few centres");
-    node.output.width = kept_ - spare_;
+        kept_(std::min(node.options.integer("count") + kRivals * spare_, columns_.cols())) {
+    node.output.width = node.options.integer("count");
+    expect(node.output.width > 0 && node.output.width + spare_ <= kept_ && kept_ <= kMostKept,
+           "the number of centres does not suit the number of neighbours");
     for (Index centre = 0; centre < columns_.panels() * kWidth; centre += kLanes<T>) {
       Vec<T> squares = T{0};
       for (Index col = 0; col < input_.width; ++col) {
@@ -55,8 +59,10 @@ class Nearest final : public Op<Word> {
   static constexpr Index kBlockRows = 4 * kTileRows;
   static constexpr Index kMostKept = 8;
   static constexpr T kInfinity = std::numeric_limits<T>::infinity();
-  static constexpr auto kHandicapStep = static_cast<T>(1e-6);
-  static constexpr T kSameRow = std::max<T>(1e-9, 100 * std::numeric_limits<T>::epsilon());
+  static constexpr Index kRivals = 3;  // ranked beyond those that are wanted
+  static constexpr auto kHandicapStep = static_cast<T>(1e-5);
+  static constexpr auto kSameRow = static_cast<T>(1e-9);
+  static constexpr T kRounding = 32 * std::numeric_limits<T>::epsilon();  // of the squares
   enum Term : std::uint8_t { kSquares, kHandicap, kTerms };
 
   // The least distances so far, in order.
@@ -81,6 +87,8 @@ class Nearest final : public Op<Word> {
   void search(const PanelMatrix<T>& values, Range rows, PanelMatrix<T>& numbers) const {
     PanelMatrix<T> factors(rows.size(), input_.width, Contents::unset);
     PanelMatrix<T> distances(rows.size(), columns_.cols(), Contents::unset);
+    const Index most = columns_.panels() * kWidth + 1;
+    Scratch<Index> candidates(most);
     std::array<T, kBlockRows> squares{};
     std::array<Index, kBlockRows> gap_counts{};
     for (Index row = 0; row < rows.size(); ++row) {
@@ -103,16 +111,45 @@ class Nearest final : public Op<Word> {
     }
     for (Index row = 0; row < rows.size(); ++row) {
       if (gap_counts[row] > 0) leave_out_gaps(values, rows.begin + row, distances.view(), row);
-      Ranking ranking = ranked(distances.view(), row, squares[row] + kHandicapStep);
+      Ranking ranking = ranked(distances.view(), row, squares[row],
+                               {candidates.data(), static_cast<std::size_t>(most)});
+      bool is_centre = false;
+      if (spare_ > 0 && is_in_doubt(ranking, squares[row])) {
+        ranking = measured(ranking, values, rows.begin + row);
+        is_centre = ranking.distances[0] <= kSameRow * (1 + squares[row]);
+      }
       if (gap_counts[row] == input_.width) {
         std::iota(ranking.places.begin(), ranking.places.end(), 0);
       }
-      const bool is_centre = ranking.distances[0] + squares[row] <= kSameRow * (1 + squares[row]);
       for (Index rank = 0; rank < this->output_.width; ++rank) {
         const Index place = ranking.places[rank + (is_centre ? spare_ : 0)];
         *numbers.at(rows.begin + row, rank) = static_cast<T>(place);
       }
     }
+  }
+
+  [[nodiscard]] bool is_in_doubt(const Ranking& ranking, T own_squares) const {
+    const Index count = this->output_.width;
+    const T scale = 1 + own_squares + *terms_.at(kSquares, ranking.places[count]);
+    return ranking.distances[0] + own_squares <= (kRounding + kSameRow) * scale ||
+           ranking.distances[count] - ranking.distances[count - 1] <= kRounding * scale;
+  }
+
+  [[nodiscard]] Ranking measured(const Ranking& rough, const PanelMatrix<T>& values,
+                                 Index row) const {
+    Ranking exact;
+    for (Index rank = 0; rank < kept_; ++rank) {
+      const Index centre = rough.places[rank];
+      Vec<T> total = T{0};
+      for (Index col = 0; col < input_.width; col += kLanes<T>) {
+        const Vec<T> difference = values.load(row, col) - rows_.load(centre, col);
+        const Vec<T> counted = is_number(difference) & Vec<T>::first_lanes(input_.width - col);
+        total = total + (counted & (difference * difference));
+      }
+      const T distance = sum(total);
+      exact.offer(distance + (distance + kSameRow) * *terms_.at(kHandicap, centre), centre, kept_);
+    }
+    return exact;
   }
 
   void leave_out_gaps(const PanelMatrix<T>& values, Index source_row, PanelView<T> distances,
@@ -127,9 +164,10 @@ class Nearest final : public Op<Word> {
     }
   }
 
-  // A first pass without branches finds the least distance at each place in a panel. Only the few
-  // places that hold the best are then searched.
-  [[nodiscard]] Ranking ranked(PanelView<T> distances, Index row, T own_squares) const {
+  // Branches would mostly be mispredicted. A first pass finds the least distance at each place in a
+  // panel. Only the few places that hold the best are then searched.
+  [[nodiscard]] Ranking ranked(PanelView<T> distances, Index row, T own_squares,
+                               std::span<Index> candidates) const {
     const auto terms = terms_.view();
     const Index end = columns_.panels() * kWidth;
     std::array<Vec<T>, kTileVectors> least;
@@ -147,22 +185,50 @@ class Nearest final : public Op<Word> {
         least[i] = select(distance < least[i], distance, least[i]);
       }
     }
+    const T bound = bound_from(least);
     std::array<T, kWidth> by_place;
     for (Index i = 0; i < kTileVectors; ++i) least[i].store(&by_place[i * kLanes<T>]);
-    Ranking places;
-    for (Index place = 0; place < kWidth; ++place) places.offer(by_place[place], place, kept_);
-    Ranking centres;
-    const T bound = places.distances[kept_ - 1];
-    for (Index rank = 0; rank < kept_ && places.distances[rank] < kInfinity; ++rank) {
-      for (Index centre = places.places[rank]; centre < end; centre += kWidth) {
-        const T distance = *distances.at(row, centre);
-        if (distance <= bound) centres.offer(distance, centre, kept_);
+    std::array<Index, kWidth + 1> places;
+    Index place_count = 0;
+    for (Index place = 0; place < kWidth; ++place) {
+      places[place_count] = place;
+      place_count += by_place[place] <= bound ? 1 : 0;
+    }
+    Index count = 0;
+    for (const Index place : std::span(places).first(place_count)) {
+      const T* distance = distances.at(row, place);
+      for (Index centre = place; centre < end; centre += kWidth) {
+        candidates[count] = centre;
+        count += *distance <= bound ? 1 : 0;
+        distance += distances.panel_stride;
       }
     }
-    return centres;
+    Ranking ranking;
+    for (const Index centre : candidates.first(count)) {
+      ranking.offer(*distances.at(row, centre), centre, kept_);
+    }
+    return ranking;
+  }
+
+  // The last of the values that have fewer than kept_ below them.
+  [[nodiscard]] T bound_from(const std::array<Vec<T>, kTileVectors>& values) const {
+    std::array<T, kWidth> each;
+    std::array<Vec<T>, kTileVectors> ranks;
+    ranks.fill(T{0});
+    for (Index i = 0; i < kTileVectors; ++i) values[i].store(&each[i * kLanes<T>]);
+    for (const Vec<T> value : each) {
+#pragma GCC unroll 4
+      for (Index i = 0; i < kTileVectors; ++i) ranks[i] = ranks[i] + ((value < values[i]) & T{1});
+    }
+    Vec<T> bound = kept_ > kWidth ? kInfinity : -kInfinity;
+    for (Index i = 0; i < kTileVectors; ++i) {
+      bound = max(bound, select(ranks[i] < static_cast<T>(kept_), values[i], -kInfinity));
+    }
+    return largest(bound);
   }
 
   const Value<Word>& input_;
+  PanelMatrix<T> rows_;
   PanelMatrix<T> columns_;  // of the centres, as rows
   PanelMatrix<T> terms_;
   Index spare_;

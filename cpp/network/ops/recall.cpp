@@ -22,12 +22,18 @@ class Recall final : public Op<Word> {
   void forward(Frame<Word>& frame) const override {
     const Range cols{0, centres_.cols()};
     frame.for_row_blocks(cols.size() * numbers_.width, [&](Range rows) {
-      std::vector<Index> chosen(numbers_.width);
+      Scratch<Index> chosen(rows.size() * numbers_.width);
+      Index* next = chosen.data();
       for (Index row = rows.begin; row < rows.end; ++row) {
         for (Index i = 0; i < numbers_.width; ++i) {
-          chosen[i] = checked_index(*frame[numbers_].at(row, i), centres_.rows());
+          *next++ = checked_index(*frame[numbers_].at(row, i), centres_.rows());
         }
-        rows_ == nullptr ? average<false>(frame, row, chosen) : average<true>(frame, row, chosen);
+      }
+      // A panel at a time, which stays in cache for all the rows.
+      for (Index panel = 0; panel < centres_.panels(); ++panel) {
+        const Range own = centres_.panel_cols(panel);
+        rows_ == nullptr ? average<false>(frame, rows, own, chosen.data())
+                         : average<true>(frame, rows, own, chosen.data());
       }
       frame.finish(this->output_, rows, cols);
     });
@@ -35,18 +41,23 @@ class Recall final : public Op<Word> {
 
  private:
   template <bool Squared>
-  void average(Frame<Word>& frame, Index row, std::span<const Index> chosen) const {
-    const auto centres = centres_.view();
-    const auto to = frame[this->output_].view();
-    const auto from = Squared ? frame[*rows_].view() : to;
-    const T share = 1 / static_cast<T>(chosen.size());
-    for (Index col = 0, end = centres_.cols(); col < end; col += kLanes<T>) {
-      Vec<T> total = T{0};
-      for (const Index centre : chosen) {
-        const Vec<T> term = centres.load(centre, col) - (Squared ? from.load(row, col) : T{0});
-        total = total + (Squared ? term * term : term);
+  void average(Frame<Word>& frame, Range rows, Range cols, const Index* chosen) const {
+    constexpr Index kWidth = kPanelWidth<T>;
+    const Index count = numbers_.width;
+    const T share = 1 / static_cast<T>(count);
+    const T* centres = centres_.at(0, cols.begin);
+    T* to = frame[this->output_].at(rows.begin, cols.begin);
+    const T* from = Squared ? frame[*rows_].at(rows.begin, cols.begin) : to;
+    for (Index row = 0; row < rows.size(); ++row, chosen += count) {
+      for (Index col = 0; col < cols.size(); col += kLanes<T>) {
+        const Vec<T> own = Squared ? Vec<T>::load(from + row * kWidth + col) : T{0};
+        Vec<T> total = T{0};
+        for (Index i = 0; i < count; ++i) {
+          const Vec<T> centre = Vec<T>::load(centres + chosen[i] * kWidth + col);
+          total = Squared ? fma(centre - own, centre - own, total) : total + centre;
+        }
+        (total * share).store(to + row * kWidth + col);
       }
-      to.store(row, col, total * share);
     }
   }
 

@@ -63,7 +63,7 @@ def remembered_rows(
     Z, gaps = Z[kept], gaps[kept]
     if by_column:
         stretch = np.where(flags | (ranges == 0), stretch, stretches(Z, ~gaps))
-    reference = Remembering(backend, flags, by_column).fit(Z * stretch, gaps)
+    reference = Remembering(backend, flags, by_column).fit((Z * stretch).astype(np.float32), gaps)
     (shift, factor, limits), slots = encoding.scaling, encoding.slots
     if slots is not None:
         stretch = stretch[np.unique(fields_of(slots), return_index=True)[1]]

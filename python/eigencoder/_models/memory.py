@@ -14,11 +14,11 @@ from .._linear import routes
 from .._linear.problem import Request
 from .._types import Array
 from .fitted import Memory, Reference
-from .scoring import EXPECTED, NEIGHBOURS, scoring_network
+from .scoring import EXPECTED, NEIGHBOURS, TRUST, scoring_network
 
 _NEIGHBOURS = 5
 # The memory's rows times its slots bound what scoring a row costs.
-_FEWEST_ROWS, _MOST_ROWS, _MOST_CELLS = 128, 2048, 2**19
+_FEWEST_ROWS, _MOST_ROWS, _MOST_CELLS = 128, 2048, 2**17
 _MOST_RANK, _ROWS_PER_AXIS = 256, 4
 # Beside the slots' mean: a rule is never taken for tighter, nor a distance for smaller.
 _RULE_FLOOR, _DISTANCE_FLOOR = 0.002, 0.1
@@ -49,7 +49,7 @@ class Remembering(NamedTuple):
 
     def _run(self, reference: Reference, node: str, rows: Array, gaps: bool) -> Array:
         graph, tensors = scoring_network(reference, [], np.zeros((2, rows.shape[1])), gaps)
-        return self.backend.compile(graph.up_to(node)).run(tensors, rows, UNSCALED, UNSCALED, False)
+        return self.backend.compile(graph.up_to(node)).run(tensors, rows, UNSCALED, UNSCALED, True)
 
     def _pooled(self, variances: Array, floor: float) -> Array:
         mean = variances.mean()
@@ -68,7 +68,7 @@ class Remembering(NamedTuple):
         floor = _RULE_FLOOR + (2 * rank / rows) ** 2  # few rows show rules by chance
         noise = remainder / rows / max(slots - rank, 1) + floor
         shares = np.maximum(1 - noise / (squares / rows + floor), 0)
-        return np.ascontiguousarray(axes.T * np.sqrt(shares)), noise
+        return np.ascontiguousarray(axes.T * np.sqrt(shares), np.float32), noise
 
     def _fitted(self, rows: Array, observed: Array) -> Reference:
         """``observed`` is each slot's share of cells that are not fills, which fit too well."""
@@ -76,26 +76,32 @@ class Remembering(NamedTuple):
         memory = Memory(count, ones, 0 * ones[:, None], ones, np.ones(len(rows)))
         reference = Reference(UNSCALED, rows, np.zeros(len(rows), np.int32), ones, memory)
         near = self._run(reference, NEIGHBOURS, rows, False).T.astype(np.intp, order="C")
-        differences = rows.take(near, axis=0)
-        differences -= rows
-        rests = differences.sum(axis=0) / count
-        distances = np.einsum("nij,nij->ij", differences, differences)
-        usual = np.einsum("ij->j", distances) / near.size
+        rests, distances = np.zeros((2, *rows.shape), rows.dtype)
+        for numbers in near:
+            differences = rows.take(numbers, axis=0)
+            differences -= rows
+            rests += differences
+            distances += np.square(differences, out=differences)
+        usual = np.einsum("ij->j", distances).astype(float) / near.size
         distance_weights = self._weights(usual, self._pooled(usual, _DISTANCE_FLOOR))
 
-        spread = np.sqrt(self._pooled(np.einsum("ij,ij->j", rests, rests) / len(rows), _RULE_FLOOR))
-        rests /= spread
+        rests *= TRUST / count
+        rests -= (1 - TRUST) * rows
+        spread = np.sqrt(
+            self._pooled(np.einsum("ij,ij->j", rests, rests).astype(float) / len(rows), _RULE_FLOOR)
+        )
+        rests /= spread.astype(rests.dtype)
         factor, noise = self._factor(rests)
-        to_error = spread / (1 - np.einsum("ij,ij->i", factor, factor))
+        to_error = spread / (1 - np.einsum("ij,ij->i", factor, factor, dtype=float))
         usual = noise * spread * to_error / observed
         weights = self._weights(usual, usual) * to_error**2
-        codes = self.backend.product(Operand(rests), factor)
-        rests -= self.backend.product(Operand(codes), factor.T)
+        codes = self.backend.product(Operand(rests, single=True), factor)
+        rests -= self.backend.product(Operand(codes, single=True), factor.T)
 
-        broken = np.einsum("ij,ij,j->i", rests, rests, weights)
-        remote = np.einsum("ij,j->i", distances, distance_weights / count)
+        broken = np.einsum("ij,j->i", np.square(rests, out=rests), weights.astype(rests.dtype))
+        remote = np.einsum("ij,j->i", distances, (distance_weights / count).astype(rests.dtype))
         # A flag that is nearly always right must not be scaled up to a usual error.
-        first, second = (0.5 / max(term.mean(), 1) for term in (broken, remote))
+        first, second = (0.5 / max(float(term.mean()), 1) for term in (broken, remote))
         discounts = _discounts(first * broken + second * remote, near)
         memory = Memory(count, spread, factor, second * distance_weights, discounts)
         return reference._replace(weights=first * weights, memory=memory)

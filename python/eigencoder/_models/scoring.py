@@ -18,6 +18,8 @@ NEIGHBOURS, EXPECTED, SCORE, VERDICT = "near", "expected", "score", "verdict"
 VERDICTS = np.array([1, -1])  # of the verdict's two columns
 # In the scaled space, without and with a memory's large weights: its error still fits float32.
 _LARGEST_INPUT = {False: 1e15, True: 1e10}
+# In a memory's mean. What is left over ranks the rows that all have twins, the rarest last.
+TRUST = 0.99
 _FIRST_COLUMN = np.array([[1.0, 0.0]])
 
 
@@ -88,9 +90,11 @@ def scoring_network(
     }
     if memory:
         # A slot's own part in what is explained of it comes out again.
-        gain = memory.spread / (1 - np.einsum("ij,ij->i", memory.factor, memory.factor))
-        named["to_rest"] /= memory.spread
-        named["to_expected"] = np.array([ones, memory.spread - gain, gain])
+        gain = memory.spread / (
+            1 - np.einsum("ij,ij->i", memory.factor, memory.factor, dtype=float)
+        )
+        named["to_rest"] = np.array([ones, -TRUST * ones]) / memory.spread
+        named["to_expected"] = np.array([TRUST * ones, memory.spread - gain, gain])
         named["to_errors"] = np.array([ones, memory.distance_weights])
         named["factor"], named["discounts"] = memory.factor, memory.discounts[:, None]
     if slots is not None:

@@ -10,7 +10,7 @@ from ..arrays import Step
 from ..op import Op, Shapes, Traced, Writer, require_shape
 
 # Each later row counts as this much farther, so that ties do not fall as rounding has it.
-_HANDICAP_STEP = 1e-6
+_HANDICAP_STEP = 1e-5
 _SAME_ROW = 1e-9  # a squared distance, beside one plus the row's square
 _BLOCK_DISTANCES = 2**22
 
@@ -35,17 +35,16 @@ class Nearest(Op):
         return self.count
 
     def _search(self, step: Step, rows: Matrix) -> Matrix:
-        xp, centres = step.xp, step.tensors[self.centres]
+        xp, centres = step.xp, step.tensors[self.centres].astype(np.float64)
         gaps, places = xp.isnan(rows), xp.arange(len(rows))
-        rows = xp.where(gaps, 0, rows)
+        rows = xp.where(gaps, 0, rows).astype(np.float64)
         # Less the row's own square, which would drown the centres of a row that lies far out.
         distances = (~gaps).astype(rows.dtype) @ (centres * centres).T - 2 * rows @ centres.T
         squares = (rows * rows).sum(axis=1, keepdims=True)
         if self.are_rows:
             handicaps = xp.arange(len(centres)) * _HANDICAP_STEP
-            distances += (distances + (squares + _HANDICAP_STEP)) * handicaps
-        same = max(_SAME_ROW, 100 * float(np.finfo(step.dtype).eps))
-        is_centre = distances.min(axis=1, keepdims=True) + squares <= same * (1 + squares)
+            distances += (distances + (squares + _SAME_ROW)) * handicaps
+        is_centre = distances.min(axis=1, keepdims=True) + squares <= _SAME_ROW * (1 + squares)
         ranking = []
         for _ in range(self.count + self.are_rows):
             ranking.append(distances.argmin(axis=1))
@@ -67,7 +66,7 @@ class Nearest(Op):
         squares = op("ReduceSum", op("Mul", x, x), [1])
         if self.are_rows:
             handicaps = np.arange(len(writer.values(self.centres))) * _HANDICAP_STEP
-            whole = op("Add", distances, op("Add", squares, _HANDICAP_STEP))
+            whole = op("Add", distances, op("Add", squares, _SAME_ROW))
             distances = op("Add", distances, op("Mul", whole, handicaps))
         nearest = op("Add", op("ReduceMin", distances, [1]), squares)
         is_centre = op("LessOrEqual", nearest, op("Mul", op("Add", squares, 1.0), _SAME_ROW))
