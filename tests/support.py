@@ -10,7 +10,8 @@ import numpy as np
 import eigencoder as ec
 
 NETWORKS = [ec.Autoencoder, ec.DenoisingAutoencoder, ec.DeepClassifier, ec.DeepRegressor]
-ESTIMATORS = [*NETWORKS, ec.PCA, ec.LinearAutoencoder, ec.AnomalyDetector]
+LINEAR = [ec.PCA, ec.LinearAutoencoder]
+ESTIMATORS = [*NETWORKS, *LINEAR, ec.AnomalyDetector]
 ROW_METHODS = """transform predict predict_proba reconstruct reconstruction_error score_samples
 decision_function p_values explain""".split()
 

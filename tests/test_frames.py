@@ -16,7 +16,15 @@ from eigencoder._data.chunks import map_method
 from eigencoder._data.frames import as_frame
 from eigencoder._data.inputs import as_matrix
 from eigencoder._data.restoring import fill_gaps
-from support import ESTIMATORS, NETWORKS, assert_same_outputs, outputs, refusing_gaps, small, table
+from support import (
+    ESTIMATORS,
+    LINEAR,
+    assert_same_outputs,
+    outputs,
+    refusing_gaps,
+    small,
+    table,
+)
 
 NAMES = list("abcdefg")
 arrow_kinds = pytest.mark.parametrize("kind", [pa.Table, pa.RecordBatch])
@@ -62,15 +70,15 @@ def test_arrow_errors_name_the_column(cls, kind):
         (pa.nulls(120), "NaN in column 'c'"),
         ([[1.0]] * 120, "Column 'c'"),
     ]
-    for_networks_only = [
+    other_kinds = [
         (["1.5"] * 120, "Column 'c' of X has type string"),
         (pa.array(["low"] * 120).dictionary_encode(), "Column 'c'"),
         (np.arange(120).astype("M8[s]"), "Column 'c'"),
     ]
-    for column, message in refused + for_networks_only * (cls not in NETWORKS):
+    for column, message in refused + other_kinds * (cls in LINEAR):
         with pytest.raises(ValueError, match=message):
             refusing_gaps(cls).fit(arrow(kind, X, c=column), y)
-    for column, message in refused + for_networks_only:
+    for column, message in refused + other_kinds:
         with pytest.raises(ValueError, match=message):
             outputs(fitted, arrow(kind, X, c=column))
     with pytest.raises(ValueError, match="'g' in the place of 'a'"):

@@ -11,7 +11,16 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import decomposition
 
 import eigencoder as ec
-from support import ESTIMATORS, NETWORKS, assert_same_outputs, outputs, refusing_gaps, small, table
+from support import (
+    ESTIMATORS,
+    LINEAR,
+    NETWORKS,
+    assert_same_outputs,
+    outputs,
+    refusing_gaps,
+    small,
+    table,
+)
 
 NAMES = ["age", "größe", "a b", "$x$", "=1+1", "007", "last"]
 
@@ -118,16 +127,16 @@ def test_errors_name_the_column(cls, backend):
         (pl.from_pandas(spoiled(np.nan)), "NaN.*größe"),
         (spoiled(-np.inf), "infinity.*größe"),
     ]
-    for_networks_only = [
+    other_kinds = [
         (frame.assign(größe="tall"), "größe"),
         (frame.assign(größe=pd.Categorical(["a", "b"] * 60)), "größe"),
         (frame.assign(größe=pd.Timestamp("2020-01-01")), "größe"),
         (pl.from_pandas(frame.assign(größe="1.5")), "größe"),
     ]
-    for data, message in refused + for_networks_only * (cls not in NETWORKS):
+    for data, message in refused + other_kinds * (cls in LINEAR):
         with pytest.raises(ValueError, match=message):
             refusing_gaps(cls, backend=backend).fit(data, y)
-    for data, message in refused + for_networks_only:
+    for data, message in refused + other_kinds:
         with pytest.raises(ValueError, match=message):
             apply(data)
     with pytest.raises(ValueError, match="'last' in the place of 'age'"):

@@ -114,7 +114,7 @@ def test_bfloat16_trains_as_well_as_float32_on_any_number_of_threads(digits, siz
 
 def test_show_config_says_whether_bfloat16_is_native(capsys):
     ec.show_config()
-    assert ("computes in float32" in capsys.readouterr().out) != NATIVE
+    assert ("not native" in capsys.readouterr().out) != NATIVE
 
 
 @given(

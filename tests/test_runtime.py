@@ -191,7 +191,7 @@ GRAPH = [
 LOSSES = [
     *GRAPH,
     ("input", [], {"table": "targets"}),
-    ("nearest", [7], {"centres": 0}),
+    ("nearest", [7], {"centres": 0, "count": 1, "are_rows": False}),
     ("class_entropy", [6, 8], {}),
     ("cross_entropy", [4, 7], {}),
     ("squared_error", [6, 7], {"units": 1}),
@@ -199,11 +199,17 @@ LOSSES = [
 SCORES = [
     GRAPH[0],
     ("dense", [0], GRAPH[4][2]),
-    ("nearest", [1], {"centres": 0}),
-    ("recentre", [1, 2], {"centres": 0}),
-    ("softmax", [3], {}),
-    ("choose", [2, 3, 4], {"table": 5}),
-    ("cell_errors", [3, 5], {"weights": 1, "gap_costs": 4}),
+    ("nearest", [1], {"centres": 0, "count": 2, "are_rows": True}),
+    ("recall", [2], {"centres": 0}),
+    ("recall", [2, 1], {"centres": 0}),
+    ("combine", [3, 4], {"weights": 4}),
+    ("complete", [5], {"factor": 0}),
+    ("softmax", [6], {}),
+    ("choose", [2, 3, 7], {"table": 5}),
+    ("cell_errors", [3, 8], {"weights": 1}),
+    ("recall", [2], {"centres": 5}),
+    ("times", [9, 10], {}),
+    ("charge_gaps", [11, 0], {"costs": 4}),
 ]
 TENSORS = [MATRIX, VECTOR, VECTOR, np.zeros((3, 4)), SCALING[2], np.ones((4, 1))]
 SETTINGS = {

@@ -80,7 +80,7 @@ def test_sound_matrices_of_each_format_are_read(form):
     for dense in (X, np.zeros_like(X)):
         matrix = scipy.sparse.csr_array(dense).asformat(form)
         if form in ("csr", "csc"):  # spare room after the last entry
-            matrix.data, matrix.indices = np.append(matrix.data, 1), np.append(matrix.indices, 99)
+            matrix.data, matrix.indices = np.r_[matrix.data, 1], np.r_[matrix.indices, 99]
         before = pickle.dumps(matrix)
         assert_allclose(model.transform(matrix), model.transform(dense), atol=1e-9)
         assert pickle.dumps(matrix) == before

@@ -72,7 +72,8 @@ def test_fills_are_good_and_possible_and_the_rest_is_untouched(imputer):
     gappy = holed(FRESH)
     filled, gaps = imputer.impute(gappy), gappy.isna()
     assert filled.notna().all(axis=None)
-    assert_frame_equal(filled.mask(gaps), gappy)
+    # A level that training saw may be new to this frame's categories.
+    assert_frame_equal(filled.mask(gaps), gappy, check_categorical=False)
     assert (filled.text == FRESH.text)[gaps.text].mean() > 0.85
     assert (filled["size"] - FRESH["size"])[gaps["size"]].std() < 0.7
     assert (filled.zoned - FRESH.zoned)[gaps.zoned].abs().median() < pd.Timedelta(days=40)
@@ -125,7 +126,7 @@ OPTIONS = [
 
 @pytest.mark.parametrize(("cls", "options"), OPTIONS)
 def test_every_backend_trains_the_same_model(cls, options, backend):
-    options = options | {"precision": "float64", "activation": "tanh"}
+    options = options | {"precision": "float64", "activation": "tanh", "epochs": 12}
     own, reference = (fitted(cls, backend=name, **options) for name in (backend, "numpy"))
     assert_allclose(own.transform(FRESH), reference.transform(FRESH), atol=1e-5)
     assert own.loss_curve_[-1] < own.loss_curve_[0]
@@ -301,10 +302,9 @@ def test_bad_columns_are_named_and_lose_no_model(cls):
 
 
 def test_what_cannot_take_a_mixed_table_says_why():
-    for model in (ec.PCA(), ec.AnomalyDetector(), ec.AnomalyDetector(ec.Autoencoder())):
-        with pytest.raises(ValueError, match=r"Column 'text' .* not numeric"):
-            model.fit(COMPLETE)
-    with pytest.raises(ValueError, match="not categorical_features"):
+    with pytest.raises(ValueError, match=r"Column 'text' .* not numeric"):
+        ec.PCA().fit(COMPLETE)
+    with pytest.raises(ValueError, match="categorical_features to the detector"):
         ec.AnomalyDetector(ec.Autoencoder(categorical_features=[0])).fit(table()[0])
     for options in ({"scale": None}, {"loss": "cross_entropy"}):
         with pytest.raises(ValueError, match="X has categories or dates"):

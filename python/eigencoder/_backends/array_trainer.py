@@ -104,9 +104,7 @@ class ArrayTrainer:
             start += views[name].size
         return views
 
-    def _chunks(
-        self, examples: Examples, order: Array, size: int
-    ) -> Iterator[dict[str, Matrix]]:
+    def _chunks(self, examples: Examples, order: Array, size: int) -> Iterator[dict[str, Matrix]]:
         """The scaled tables and the rows' "weights". Many batches reach the device at once."""
         read, xp, dtype = self._model.reader(examples), self._device.xp, self._model.dtype
         for chunk in slices(len(order), size):

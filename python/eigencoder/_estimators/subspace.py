@@ -15,6 +15,7 @@ from .._data.inputs import FLOAT32, as_weights, is_dask, result_type
 from .._data.units import ErrorUnits
 from .._graph.graph import Export, Network, Output
 from .._linear import routes
+from .._linear.bases import with_fixed_signs
 from .._linear.fitted import Decomposition, FittedSubspace
 from .._linear.problem import RESOLUTION, NotFinite, Request, Spectrum
 from .._linear.projection import AUTOENCODER, CODES, DECODER, ENCODER
@@ -28,13 +29,6 @@ from .base import Encoder, column_names, row_wise, transaction
 
 _FLOATS = frozenset((FLOAT32, np.dtype(np.float64)))
 _FRACTION = number(0, 1, exclusive=True)
-
-
-def _with_fixed_signs(axes: Array, tolerance: float) -> Array:
-    """Makes each axis's largest entry positive. Near-ties go to the lowest index."""
-    sizes = np.abs(axes)
-    leaders = (sizes >= np.maximum.reduce(sizes, 1, keepdims=True) * (1 - tolerance)).argmax(1)
-    return np.multiply(axes, np.sign(axes[np.arange(len(axes)), leaders, None]), order="C")
 
 
 def as_layer(axes: Array) -> Array:
@@ -230,7 +224,7 @@ class Subspace(Encoder):
         if self.n_components == 0:
             squares, axes, remainder = squares[:0], axes[:0], total
         dtype = np.float32 if request.single else np.float64
-        self.components_: Any = _with_fixed_signs(axes, request.tolerance).astype(dtype, copy=False)
+        self.components_: Any = with_fixed_signs(axes, request.tolerance).astype(dtype, copy=False)
         self.n_components_ = len(axes)
         shift = columns.mean if request.centre else None
         scaling = Affine(shift, columns.model_factor(request))

@@ -40,6 +40,13 @@ def without(backend: Backend, block: Array, basis: Matrix) -> tuple[Array, Array
     return block - backend.product(Operand(basis), overlap), overlap
 
 
+def with_fixed_signs(axes: Array, tolerance: float) -> Array:
+    """Makes each axis's largest entry positive. Near-ties go to the lowest index."""
+    sizes = np.abs(axes)
+    leaders = (sizes >= np.maximum.reduce(sizes, 1, keepdims=True) * (1 - tolerance)).argmax(1)
+    return np.multiply(axes, np.sign(axes[np.arange(len(axes)), leaders, None]), order="C")
+
+
 def unit_vectors(size: int, places: Array) -> Array:
     vectors = np.zeros((size, len(places)))
     vectors[places, np.arange(len(places))] = 1

@@ -8,6 +8,7 @@ import numpy as np
 from .._backends.spec import Affine, Backend, Operand
 from .._graph.ops.dense import LEAKY_SLOPE
 from .._linear import routes
+from .._linear.bases import with_fixed_signs
 from .._linear.problem import Request
 from .._native.machine import require_memory
 from .._types import Array
@@ -96,7 +97,7 @@ def principal_code(
     scaled = sample if factor is None else sample * factor.astype(sample.dtype)
     request = Request(min(count, *sample.shape), True, False, True)
     spectrum, _ = routes.solve(backend, scaled, weights, request)
-    mean, axes = spectrum.columns.mean, spectrum.pairs.vectors
+    mean, axes = spectrum.columns.mean, with_fixed_signs(spectrum.pairs.vectors, request.tolerance)
     reach = np.abs(backend.product(Operand(scaled, Affine(mean)), axes.T)).max(axis=0)
     factor = np.ones(len(mean)) if factor is None else factor
     code = LinearCode(mean / factor, (axes * factor).T, axes / factor, mean / factor, reach)

@@ -28,7 +28,8 @@ _COMMON = 0.025
 _FILLING_ROUNDS = 3
 # A loose group is forgiven its usual errors, up to this many times the median. With no limit, so
 # would be a crowd of outliers.
-_LOOSEST, _SMOOTHING_ROUNDS = 2.5, 4
+_LOOSEST, _SMOOTHING_ROUNDS = 3, 4
+_FORGIVEN = 0.85  # as an exponent. Not all, so that the looser of two rows still ranks worse
 
 
 def memory_size(slots: int) -> int:
@@ -39,7 +40,7 @@ def _discounts(errors: Array, near: Array) -> Array:
     for _ in range(_SMOOTHING_ROUNDS):
         errors = (errors + errors.take(near).sum(axis=0)) / (len(near) + 1)
     usual = np.partition(errors, len(errors) // 2)[len(errors) // 2] + _RESOLUTION
-    return usual / errors.clip(usual, _LOOSEST * usual)
+    return (usual / errors.clip(usual, _LOOSEST * usual)) ** _FORGIVEN
 
 
 class Remembering(NamedTuple):

@@ -16,12 +16,12 @@ def _squares(rows: Array) -> Array:
 
 
 def _smallest_group(distances: Array) -> int:
-    """From typical rows to all. Where those lie in small groups, half such a group is large."""
+    """From typical rows to all. Where those lie in small groups, a third of one is large."""
     rows = distances.shape[1]
     profile, most = np.sort(np.sort(distances), axis=0)[len(distances) // 2], _SMALLEST_SHARE * rows
     sizes = np.arange(_FEWEST_ROWS, min(int(2 * most), rows // 2))
     edges = sizes[profile[3 * sizes // 2] > _SEPARATION * profile[sizes] + 1e-9]
-    return max(_FEWEST_ROWS, int(edges[-1] / 2 if len(edges) else most))
+    return max(_FEWEST_ROWS, int(edges[-1] / 3 if len(edges) else most))
 
 
 def _in_large_groups(backend: Backend, Z: Array, kept: Array) -> Array:
