@@ -20,6 +20,7 @@ from sklearn.preprocessing import StandardScaler
 
 import eigencoder as ec
 from harness import OURS, decaying, images, race, report, start
+from mixed_data import Task
 from quality import wine_quality
 
 SEEDS, MOST_ROWS = (0, 1, 2), 12_000
@@ -86,8 +87,16 @@ def adbench(folder: Path) -> Tables:
         yield path.stem, np.load(path)["X"].astype(float), np.load(path)["y"].ravel() > 0
 
 
+def with_outliers(sources: dict[str, tuple[Any, Any, list[Any]]]) -> Tables:
+    """Some classes as the normal rows, and 5% as many of the others."""
+    for name, (X, y, normal) in sources.items():
+        inside = np.isin(y, normal)
+        others = np.random.default_rng(0).permutation(X[~inside])[: max(10, inside.sum() // 20)]
+        rows = np.vstack([X[inside], others]).astype(float)
+        yield name, rows, np.arange(len(rows)) >= inside.sum()
+
+
 def other_tables(folder: Path) -> Tables:
-    """Some classes as the normal rows, and 5% as many of the others. No setting was tuned on them."""
     digits, usps = datasets.load_digits(return_X_y=True), images("usps", folder)[2:]
     sources = {
         "digits 5-9": (*digits, [5, 6, 7, 8, 9]),
@@ -98,11 +107,25 @@ def other_tables(folder: Path) -> Tables:
         "MNIST 4, 7": (*images("mnist", folder)[2:], [4, 7]),
         "wine quality 5, 6": (*wine_quality(folder), [5, 6]),
     }
-    for name, (X, y, normal) in sources.items():
-        inside = np.isin(y, normal)
-        others = np.random.default_rng(0).permutation(X[~inside])[: max(10, inside.sum() // 20)]
-        rows = np.vstack([X[inside], others]).astype(float)
-        yield name, rows, np.arange(len(rows)) >= inside.sum()
+    return with_outliers(sources)
+
+
+def fresh_tables(folder: Path) -> Tables:
+    """No setting was chosen on these. The commoner half of the classes is normal."""
+    sources = {}
+    for package, item, target in [
+        ("modeldata", "cells", "class"),
+        ("modeldata", "pd_speech", "class"),
+        ("modeldata", "leaf_id_flavia", "species"),
+        ("modeldata", "hpc_data", "class"),
+        ("modeldata", "mlc_churn", "churn"),
+        ("dslabs", "olive", "area"),
+        ("DAAG", "spam7", "yesno"),
+    ]:
+        X, y = Task(package, item, target).load()
+        X, classes = X.select_dtypes("number").dropna(axis=1), y.value_counts().index.tolist()
+        sources[item] = X.to_numpy(), y.to_numpy(), classes[: len(classes) // 2]
+    return with_outliers(sources)
 
 
 def split(X: Any, y: Any, seed: int) -> list[Any]:
@@ -156,7 +179,7 @@ def time_fit_and_scores(rows: int, cols: int, repeats: int) -> None:
 def main() -> None:
     options = start(__doc__)
     warnings.simplefilter("ignore")  # of tables too small for the rate, and LOF's of duplicates
-    for title, tables in (("ADBench", adbench), ("other tables", other_tables)):
+    for title, tables in (("ADBench", adbench), ("other", other_tables), ("fresh", fresh_tables)):
         if options.data and options.only in title:
             compare(title, tables(options.data))
     for rows, cols in SHAPES:

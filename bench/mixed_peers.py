@@ -54,7 +54,7 @@ def linear(frame: Any, classifies: bool) -> Any:
 
 
 def iterated_forest(frame: Any, seed: int, threads: int, rounds: int = 4) -> Any:
-    """MissForest (Stekhoven and Bühlmann, 2012): a forest per column, on the others' latest fills."""
+    """MissForest (Stekhoven and Bühlmann, 2012): a forest per column, on the latest fills."""
     typed, text = for_trees(frame), text_columns(frame)
     gaps = typed.isna()
     current = pd.DataFrame(

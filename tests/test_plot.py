@@ -6,6 +6,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose
@@ -65,7 +66,21 @@ def test_anomaly_pictures(ax):
     plot.anomaly_scores(model, X, ax=ax)
     assert 4 in ax.collections[1].get_offsets()[:, 0]
     assert ax.lines[0].get_ydata()[0] == -model.offset_
-    assert plot.explanation(model, X, 4).get_yticklabels()[-1].get_text() == "x2"
+    expected = f"x2: {X[4, 2]:.4g}, expected {model.reconstruct(X)[4, 2]:.4g}"
+    assert plot.explanation(model, X, 4).get_yticklabels()[-1].get_text() == expected
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, pl.from_pandas, pa.table])
+def test_an_explanation_shows_levels_dates_and_gaps(ax, rng, form):
+    size = rng.normal(size=300)
+    frame = pd.DataFrame({"size": size, "kind": np.where(size > 0, "$big$", "small")})
+    frame = frame.assign(day=pd.Timestamp("2024-05-06"), other=np.where(size > 1, np.nan, size))
+    model = ec.AnomalyDetector(random_state=0).fit(form(frame))
+    odd = form(frame[:1].assign(size=2.0, kind="small", other=np.nan))
+    texts = [label.get_text() for label in plot.explanation(model, odd, ax=ax).get_yticklabels()]
+    assert r"kind: small, expected \$big\$" in texts
+    assert "day: 2024-05-06, expected 2024-05-06" in texts
+    assert any(text.startswith("other: a gap, expected ") for text in texts)
 
 
 POINTS = np.random.default_rng(0).normal(size=(50, 4)) @ np.triu(np.ones((4, 4)))

@@ -91,7 +91,7 @@ class AnomalyDetector(OutlierMixin, Estimator):
     contamination : float, optional
         Flag this share of the training rows instead. :meth:`calibrate` is then an error.
     trim_fraction : float or "auto", default="auto"
-        The share of worst rows that training ignores: 0.2 for the default model, and otherwise
+        The share of worst rows that training ignores: 0.15 for the default model, and otherwise
         the estimator's own. Zero says that the training rows are all normal.
     scale : {"feature", "global", "auto", None}, default="feature"
         "feature" standardises each column, and the default model then weighs each by how well it

@@ -64,7 +64,7 @@ class ArrayProgram:
             axes = network.named()[layer.weights].astype(np.float64)
             with self._device.arithmetic():
                 centred = CentredSparse(self._backend, Operand(X, scaling))
-                codes = centred.times(axes.T if layer.transposed else axes).astype(dtype)
+                codes: Array = centred.times(axes.T if layer.transposed else axes).astype(dtype)
             return codes if np.isfinite(codes).all() else None
         return self._map_rows(network, Examples(Table([X], scaling)), single, 0, undo, dtype)
 

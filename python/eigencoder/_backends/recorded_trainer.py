@@ -117,9 +117,9 @@ class RecordedTrainer(ArrayTrainer):
     def _record_residuals(self, step: Step, declare: Declare) -> Updates:
         tape, residuals = self._model.forward(step), declare("results")
         backwards = [backward for name in self._model.graph.losses if (backward := tape[name][1])]
-        slopes = np.concatenate([back(step.tables["weights"], [True])[0] for back in backwards], 1)
+        slopes: list[Matrix] = [back(step.tables["weights"], [True])[0] for back in backwards]
         residuals[:] = 0
-        residuals += slopes
+        residuals += np.concatenate(slopes, 1)
         return [[residuals]]
 
     def _look(self, batches: _Batches, narrow: bool) -> tuple[Replay, Matrix]:

@@ -9,7 +9,7 @@ from .._types import Array, Matrix
 from .body import type_name
 from .source import THREADS, WARP, library
 
-READABLE = tuple(map(np.dtype, (np.uint8, np.float32, np.float64)))
+READABLE = np.dtype(np.uint8), np.dtype(np.float32), np.dtype(np.float64)
 _SIDE = 32  # of a warp's square
 _FEWEST_ROWS = 256  # of a warp's share, beside which its results are small
 

@@ -206,7 +206,7 @@ def weigh(stack: Stack, linear: Linear, judges: Dataset, single: bool) -> tuple[
             np.einsum("nd,dk->nk", X, linear.weights) + linear.bias,
         ]
     )
-    pairs = np.column_stack([_SHARES, 1 - _SHARES])
+    pairs: Array = np.column_stack([_SHARES, 1 - _SHARES])
     if linear.head.classifies:
         pairs = np.array(list(product(_SHARES[::2], repeat=2)))
     losses = _surprise(linear.head, np.einsum("pm,mnk->pnk", pairs, both), Y, weights)

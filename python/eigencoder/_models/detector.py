@@ -11,7 +11,7 @@ from .._types import Array, Matrix
 from .fitted import Reference
 from .indicators import are_levels, expanded, fields_of
 from .memory import Remembering
-from .typical import stretches, typical_rows
+from .typical import typical_rows
 
 
 class Encoding(NamedTuple):
@@ -59,11 +59,13 @@ def remembered_rows(
     if gaps.any():
         Z = np.where(gaps, Z.sum(axis=0, where=~gaps) / np.maximum((~gaps).sum(axis=0), 1), Z)
     stretch = 1 / np.where(flags, ranges, 1)
-    kept = typical_rows(backend, Z * stretch, trim)
-    Z, gaps = Z[kept], gaps[kept]
-    if by_column:
-        stretch = np.where(flags | (ranges == 0), stretch, stretches(Z, ~gaps))
-    reference = Remembering(backend, flags, by_column).fit((Z * stretch).astype(np.float32), gaps)
+    Z = Z * stretch
+    kept = typical_rows(backend, Z, trim)
+    # Another level flips two slots.
+    flips = np.where(
+        flags, 1 if encoding.slots is None else 1 - are_levels(encoding.slots) / 2, np.inf
+    )
+    reference = Remembering(backend, flips, by_column).fit(Z[kept].astype(np.float32), gaps[kept])
     (shift, factor, limits), slots = encoding.scaling, encoding.slots
     if slots is not None:
         stretch = stretch[np.unique(fields_of(slots), return_index=True)[1]]

@@ -100,7 +100,7 @@ class Layout(NamedTuple):
     def damage(
         self, noise: str | None, table: Array | None, dropout: float, reconstructs: bool
     ) -> list[Array]:
-        """The tables of a training graph's noise. Masking, dropout and a level's noise hide fields."""
+        """A training graph's tables of noise. Masking, dropout and noise on levels hide fields."""
         levels = np.ones(self.form.fields, bool)
         levels[self.numbers] = False
         hiding, tables = np.full((3, len(levels)), np.nan), []

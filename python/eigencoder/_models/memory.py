@@ -12,7 +12,7 @@ import numpy as np
 from .._backends.spec import UNSCALED, Backend, Operand
 from .._linear import routes
 from .._linear.problem import Request
-from .._types import Array
+from .._types import Array, Matrix
 from .fitted import Memory, Reference
 from .scoring import EXPECTED, NEIGHBOURS, TRUST, scoring_network
 
@@ -45,10 +45,10 @@ def _discounts(errors: Array, near: Array) -> Array:
 
 class Remembering(NamedTuple):
     backend: Backend
-    flags: Array  # which slots have two values, one apart
+    flips: Array  # what it costs that a slot of two values, one apart, has the other; else infinite
     by_column: bool  # or else all slots have one unit
 
-    def _run(self, reference: Reference, node: str, rows: Array, gaps: bool) -> Array:
+    def _run(self, reference: Reference, node: str, rows: Array, gaps: bool) -> Matrix:
         graph, tensors = scoring_network(reference, [], np.zeros((2, rows.shape[1])), gaps)
         return self.backend.compile(graph.up_to(node)).run(tensors, rows, UNSCALED, UNSCALED, True)
 
@@ -58,7 +58,7 @@ class Remembering(NamedTuple):
 
     def _weights(self, usual: Array, floored: Array) -> Array:
         surprises = np.maximum(1, (_COMMON / np.maximum(usual, _RESOLUTION)) ** 2)
-        return np.where(self.flags, np.minimum(1 / floored, surprises), 1 / floored)
+        return np.minimum(1 / floored, self.flips * surprises)
 
     def _factor(self, rests: Array) -> tuple[Array, float]:
         """By probabilistic PCA; and the variance that its precision is relative to."""

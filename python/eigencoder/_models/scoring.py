@@ -18,8 +18,8 @@ NEIGHBOURS, EXPECTED, SCORE, VERDICT = "near", "expected", "score", "verdict"
 VERDICTS = np.array([1, -1])  # of the verdict's two columns
 # In the scaled space, without and with a memory's large weights: its error still fits float32.
 _LARGEST_INPUT = {False: 1e15, True: 1e10}
-# In a memory's mean. What is left over ranks the rows that all have twins, the rarest last.
-TRUST = 0.99
+# In the neighbours' mean. The rest is the table's own, which adds a coarse scale to the fine one.
+TRUST = 0.8
 _FIRST_COLUMN = np.array([[1.0, 0.0]])
 
 

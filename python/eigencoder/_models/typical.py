@@ -1,4 +1,4 @@
-"""Picks the rows that a detector remembers, and the units in which it compares them."""
+"""Picks the rows that a detector remembers."""
 
 import numpy as np
 
@@ -8,7 +8,6 @@ from .._types import Array
 _PROBES = 32  # among the trimmed rows, enough that each large group has one
 _SMALLEST_SHARE, _FEWEST_ROWS = 0.085, 10  # of a group that is no crowd of outliers
 _SEPARATION = 4  # its squared distance from the other rows, over that within it
-_LEAST_SPREAD = 0.1  # of a column in the typical rows, beside that in all
 
 
 def _squares(rows: Array) -> Array:
@@ -49,11 +48,3 @@ def typical_rows(backend: Backend, Z: Array, trim: float) -> Array:
     # Rows that tie stay or go together, whatever their rounding.
     kept = distances <= np.partition(distances, count - 1)[count - 1] * (1 + 1e-6)
     return kept if kept.all() else kept | _in_large_groups(backend, Z, kept)
-
-
-def stretches(Z: Array, observed: Array) -> Array:
-    """What gives standardised columns a spread of one in these rows, which outliers may not."""
-    counts = observed.sum(axis=0)
-    deviations = (Z - Z.sum(axis=0, where=observed) / np.maximum(counts, 1)) * observed
-    spread = np.sqrt(np.einsum("ij,ij->j", deviations, deviations) / np.maximum(counts, 1))
-    return 1 / np.maximum(spread, _LEAST_SPREAD)

@@ -1,12 +1,16 @@
 """Charts of a fit: its losses, its variances and a detector's errors."""
 
+from collections.abc import Sequence
+from datetime import datetime
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from sklearn.utils.validation import check_is_fitted
 
+from .._data.frames import Frame, library_of
 from ..anomaly import AnomalyDetector
 from ..pca import PCA
 from ._common import axes, column_titles, host_array, some_rows
@@ -67,15 +71,41 @@ def anomaly_scores(model: AnomalyDetector, X: Any, *, ax: Axes | None = None) ->
     return ax
 
 
+def _cells(rows: Any) -> Sequence[Any]:
+    """Of the first row."""
+    if library_of(rows):
+        return [column[0] for column in Frame.of(rows).columns()]
+    return host_array(rows.toarray() if scipy.sparse.issparse(rows) else rows)[0].tolist()
+
+
+def _brief(value: Any) -> str:
+    value = value.as_py() if hasattr(value, "as_py") else value
+    if str(value) in ("None", "nan", "<NA>", "NaT") and not isinstance(value, str):
+        return "a gap"
+    if isinstance(value, float | np.floating):
+        return f"{value:,.0f}" if 1000 <= abs(float(value)) < 1e9 else f"{value:.4g}"
+    return str(value).removesuffix(" 00:00:00") if isinstance(value, datetime) else str(value)
+
+
 def explanation(
     model: AnomalyDetector, X: Any, row: int = 0, *, count: int = 10, ax: Axes | None = None
 ) -> Axes:
-    """The columns that add most to the error of the row at position ``row``."""
-    parts = host_array(model.explain(some_rows(X, slice(row, row + 1 or None))))[0]
-    order, names = np.argsort(parts)[-count:], column_titles(model)
+    """The columns that add most to the error of the row at position ``row``.
+
+    Beside each name stand the observed value and the expected one.
+    """
+    rows = some_rows(X, slice(row, row + 1 or None))
+    parts, titles = host_array(model.explain(rows))[0], column_titles(model)
+    order, observed, expected = (
+        np.argsort(parts)[-count:],
+        _cells(rows),
+        _cells(model.reconstruct(rows)),
+    )
     ax = axes(ax)
     ax.barh(range(len(order)), parts[order], color="lightskyblue")
-    name_bars(ax, [names[i] for i in order])
+    name_bars(
+        ax, [f"{titles[i]}: {_brief(observed[i])}, expected {_brief(expected[i])}" for i in order]
+    )
     ax.set_xlabel("part of the error")
     title = f"row {row}: error {parts.sum():.3g}, threshold {-model.offset_:.3g}"
     ax.set_title(title, fontsize="medium")

@@ -18,7 +18,7 @@ class FieldLoss(WithHeads):
 
     A line has its squared error, and the other heads their cross-entropy. A histogram's target
     splits the number between the knots around it, so that its mean is the number. Either loss is
-    thus least at the mean, however skewed the column is. Gaps and levels without a code are left out.
+    thus least at the mean, however skewed the column is. Gaps and uncoded levels are left out.
     """
 
     shown: float = 1.0  # the weight of a cell that was shown

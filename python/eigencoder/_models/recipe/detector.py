@@ -7,7 +7,7 @@ from ..._parameters import CommonParameters
 from ..parameters import AutoencoderParameters
 from .choices import Choices
 
-_TRIM_FRACTION = 0.2
+_TRIM_FRACTION = 0.15
 
 
 class DetectorRecipe(NamedTuple):

@@ -86,7 +86,7 @@ class Rules:
         space = choose_space(survey, self.choose("scale", "feature")).with_codes(rooms)
         if self.layout is None:
             sample = scaled_values(self.facts.sample().scaled(space.scaling).examples.inputs)
-            each = math.ceil(_RAMPS_IN_ALL / max(np.count_nonzero(rooms == 0), 1))
+            each = math.ceil(_RAMPS_IN_ALL / max(int(np.count_nonzero(rooms == 0)), 1))
             ramps = min(each, _MOST_RAMPS)
             self.use(lay_out(fields, space, sample, ramps, histograms, self.single))
         return space
