@@ -60,7 +60,7 @@ std::span<const T> vector_view(py::handle object) {
   auto array = py::reinterpret_borrow<py::array>(object);
   if (reinterpret_cast<std::uintptr_t>(array.data()) % sizeof(T) != 0) {
     // Arrays that arrive over a network often are not aligned. The copy lives until the call ends.
-    array = call_python(array.attr("copy"));
+    array = array.attr("copy")();
     py::detail::loader_life_support::add_patient(array);
   }
   return {static_cast<const T*>(array.data()), static_cast<std::size_t>(array.size())};

@@ -230,7 +230,7 @@ py::object infer(const Graph& graph, py::handle tensors, const Examples& example
   // longer to get back.
   if (inference->work() < kSmallestTeamWork) return run({}) ? py::object(result.array) : py::none();
   const bool counts = PyCallable_Check(threads.ptr()) != 0;
-  const int count = counts ? call_python(threads).cast<int>() : threads.cast<int>();
+  const int count = counts ? threads().cast<int>() : threads.cast<int>();
   return compute(count, run) ? py::object(result.array) : py::none();
 }
 

@@ -21,7 +21,7 @@ class Rule(NamedTuple):
     accepts: Callable[[Any], bool]
     description: str
 
-    def __or__(self, other: "Rule") -> "Rule":
+    def __or__(self, other: Rule) -> Rule:
         return Rule(
             lambda value: self.accepts(value) or other.accepts(value),
             f"{self.description}, or {other.description}",

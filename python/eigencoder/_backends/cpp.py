@@ -124,7 +124,7 @@ class CppTrainer:
         self._start(examples, state)
 
     def _shaped(self, matrices: list[Array]) -> list[Array]:
-        return list(map(np.ndarray.reshape, matrices, self._shapes))
+        return list(map(np.ndarray.reshape, matrices, self._shapes, strict=True))
 
     def train(self, examples: Examples, order: Array, rates: Array, steps_taken: int) -> float:
         given, batch, loss = _examples(examples), self._settings.batch_size, 0.0

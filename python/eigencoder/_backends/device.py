@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -11,7 +11,6 @@ import scipy.sparse
 from .._graph.arrays import Arrays
 from .._types import Array, Matrix
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 # For each living tensor, by device and type: what it held, and the copy of that on the device.
 _uploads: dict[int, dict[Any, tuple[Array, Matrix]]] = {}
 
@@ -22,7 +21,7 @@ class Host:
     block_entries = 2**18  # fits the caches
 
     @staticmethod
-    def fuse(formula: Function) -> Function:
+    def fuse[Function: Callable[..., Any]](formula: Function) -> Function:
         return formula
 
     @property
@@ -68,7 +67,7 @@ class Gpu(Host):
         self._errstate = cupyx.errstate
 
     @staticmethod
-    def fuse(formula: Function) -> Function:
+    def fuse[Function: Callable[..., Any]](formula: Function) -> Function:
         import cupy
 
         # The default name is the function's, and a partial one has none.

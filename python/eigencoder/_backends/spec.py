@@ -24,10 +24,10 @@ class Affine(NamedTuple):
     factor: Array | None = None  # needs a shift
     limits: Array | None = None  # rows: lowest, highest; needs a factor
 
-    def unlimited(self) -> "Affine":
+    def unlimited(self) -> Affine:
         return Affine(self.shift, self.factor)
 
-    def inverse(self) -> "Affine":
+    def inverse(self) -> Affine:
         return self if self.factor is None else Affine(self.shift, 1 / self.factor)
 
 

@@ -15,7 +15,7 @@ Shape = tuple[int, ...]
 class Code(Protocol):
     """The C++ statements that compute one element. Each method gives an expression."""
 
-    def value(self, node: "Node", index: Index) -> str: ...
+    def value(self, node: Node, index: Index) -> str: ...
 
     def let(self, dtype: Any, expression: str) -> str:
         """A new variable."""
@@ -23,7 +23,7 @@ class Code(Protocol):
     def argument(self, value: Any) -> str:
         """A number that is passed to the kernel, so that its source does not depend on it."""
 
-    def reduce(self, reduction: "Reduction", index: Index) -> str: ...
+    def reduce(self, reduction: Reduction, index: Index) -> str: ...
 
 
 @dataclass(eq=False, repr=False)

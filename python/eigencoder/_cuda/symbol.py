@@ -105,7 +105,7 @@ _FUNCTIONS: dict[Any, Callable[..., Node]] = {
 }
 
 
-def _result(node: Node, out: "Symbol | None") -> "Symbol":
+def _result(node: Node, out: Symbol | None) -> Symbol:
     if out is None:
         return Symbol(node)
     assert node.shape == out.shape
@@ -128,7 +128,7 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         return self.node.dtype
 
     @property
-    def T(self) -> "Symbol":
+    def T(self) -> Symbol:
         return Symbol(views.transposed(self.node))
 
     def __len__(self) -> int:
@@ -148,7 +148,7 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
             return NotImplemented
         given = (getattr(value, "dtype", type(value)) for value in inputs)
         *dtypes, dtype = ufunc.resolve_dtypes((*given, None))
-        nodes = map(_node, inputs, dtypes)
+        nodes = map(_node, inputs, dtypes, strict=True)
         node = _product(*nodes) if ufunc is np.matmul else mapped(_FORMULAS[ufunc], dtype, *nodes)
         return _result(node, *options.get("out", [None]))
 
@@ -157,7 +157,7 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
             return NotImplemented
         return Symbol(_FUNCTIONS[function](*given, **named))
 
-    def __getitem__(self, key: Any) -> "Symbol":
+    def __getitem__(self, key: Any) -> Symbol:
         parts = [
             part if part is None or isinstance(part, slice) else _node(part, np.int32)
             for part in (key if isinstance(key, tuple) else [key])
@@ -168,13 +168,13 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         assert key == slice(None)
         self.node = constant(value, self.dtype, self.shape)
 
-    def astype(self, dtype: Any) -> "Symbol":
+    def astype(self, dtype: Any) -> Symbol:
         return Symbol(converted(self.node, dtype))
 
-    def reshape(self, *shape: int) -> "Symbol":
+    def reshape(self, *shape: int) -> Symbol:
         return Symbol(views.reshaped(self.node, shape))
 
-    def _reduced(self, axis: int, keepdims: bool, ufunc: np.ufunc, start: float) -> "Symbol":
+    def _reduced(self, axis: int, keepdims: bool, ufunc: np.ufunc, start: float) -> Symbol:
         *shape, length = self.shape
         assert axis in (-1, len(shape))
         node = Reduction(tuple(shape), self.dtype, self.node, _FORMULAS[ufunc], start)
@@ -182,10 +182,10 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         result = Symbol(repeated if length <= _LONGEST_REPEATED else node)
         return result[(slice(None),) * len(shape) + (None,)] if keepdims else result
 
-    def max(self, axis: int, keepdims: bool = False) -> "Symbol":
+    def max(self, axis: int, keepdims: bool = False) -> Symbol:
         return self._reduced(axis, keepdims, np.maximum, -np.inf)
 
-    def sum(self, axis: int, keepdims: bool = False, out: "Symbol | None" = None) -> "Symbol":
+    def sum(self, axis: int, keepdims: bool = False, out: Symbol | None = None) -> Symbol:
         if axis:
             return _result(self._reduced(axis, keepdims, np.add, 0).node, out)
         # As a product, it shares the packed copy that the weights' gradient reads.

@@ -17,7 +17,7 @@ class Classes(NamedTuple):
     weights: Array | None = None
 
     @classmethod
-    def of(cls, y: Array, weights: Array | None, class_weight: Any, labels: Any) -> "Classes":
+    def of(cls, y: Array, weights: Array | None, class_weight: Any, labels: Any) -> Classes:
         """``weights`` are the rows'. ``labels`` is None if y shows all classes."""
         distinct = np.unique(y) if is_plain_column(y) else y
         # scikit-learn is slow to find no fault in plain labels. It warns if most are distinct.

@@ -54,7 +54,7 @@ class ColumnStats(NamedTuple):
     @classmethod
     def of(
         cls, backend: Backend, X: Matrix, weights: Array | None = None, limits: Array | None = None
-    ) -> "ColumnStats":
+    ) -> ColumnStats:
         """With ``limits``, of the finite entries clamped between them."""
         cols = X.shape[1]
         if scipy.sparse.issparse(X):
@@ -70,7 +70,7 @@ class ColumnStats(NamedTuple):
         return cls(weight, origin + offset, squares, lowest, highest, gaps, X.dtype == FLOAT32)
 
     @classmethod
-    def _of_sparse(cls, X: Matrix, weights: Array | None, limits: Array | None) -> "ColumnStats":
+    def _of_sparse(cls, X: Matrix, weights: Array | None, limits: Array | None) -> ColumnStats:
         """The stored entries' statistics, merged with those of the zeros."""
         rows, cols = X.shape
         column, value = X.indices.astype(np.intp), X.data.astype(np.float64, copy=False)
@@ -106,7 +106,7 @@ class ColumnStats(NamedTuple):
         stored = cls(weight, mean, squares, lowest, highest, gaps, X.dtype == FLOAT32)
         return stored.merge(stored._replace(weight=zeros, mean=zero, squares=nothing, gaps=nothing))
 
-    def merge(self, other: "ColumnStats") -> "ColumnStats":
+    def merge(self, other: ColumnStats) -> ColumnStats:
         weight = self.weight + other.weight
         with np.errstate(all="ignore"):
             share = _per_weight(other.weight, weight)

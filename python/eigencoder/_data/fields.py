@@ -24,7 +24,7 @@ class Field(NamedTuple):
     storage: Storage = Storage()
     codes: Mapping[Any, int] = {}  # of the levels
 
-    def with_levels(self, levels: Sequence[Any]) -> "Field":
+    def with_levels(self, levels: Sequence[Any]) -> Field:
         array = np.array(levels, object if self.holds == TEXT else None)
         return self._replace(levels=array, codes={level: i for i, level in enumerate(levels)})
 

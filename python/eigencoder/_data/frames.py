@@ -56,7 +56,7 @@ class Frame(NamedTuple):
     data: Any  # a narwhals DataFrame, or the array
 
     @classmethod
-    def of(cls, X: Any) -> "Frame":
+    def of(cls, X: Any) -> Frame:
         if (library := library_of(X)) is None:
             return cls(X, "numpy", list(range(X.shape[1])), X)
         names, data = labels_of(X), unbatched(X)

@@ -61,7 +61,7 @@ class _Deviations(NamedTuple):
     typical: Array  # their median size, so a column that is rarely non-zero is judged by the rest
 
     @classmethod
-    def of(cls, sample: Array, lowest: Array, highest: Array) -> "_Deviations":
+    def of(cls, sample: Array, lowest: Array, highest: Array) -> _Deviations:
         """``sample`` has a row per column."""
         cols, rows = sample.shape
         values = np.empty((cols, rows + 3), np.promote_types(sample.dtype, np.float32))

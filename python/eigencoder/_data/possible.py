@@ -15,21 +15,21 @@ class Possible(NamedTuple):
     whole: Array
 
     @classmethod
-    def of(cls, stats: ColumnStats, sample: Array) -> "Possible":
+    def of(cls, stats: ColumnStats, sample: Array) -> Possible:
         """The extremes of all rows count too, since a sample may miss a column's few fractions."""
         values = np.concatenate([sample, stats.bounds])
         return cls(
             stats.lowest, stats.highest, ~(np.rint(values) != values).any(0, where=values == values)
         )
 
-    def merge(self, other: "Possible") -> "Possible":
+    def merge(self, other: Possible) -> Possible:
         return Possible(
             np.minimum(self.lowest, other.lowest),
             np.maximum(self.highest, other.highest),
             self.whole & other.whole,
         )
 
-    def widened(self) -> "Possible":
+    def widened(self) -> Possible:
         """Counts and grades keep their range, an amount its sign, and a share stays one."""
         lowest, highest, whole = self
         whole = whole & (lowest <= highest)

@@ -21,7 +21,7 @@ class Space(NamedTuple):
     pixels: bool
 
     @classmethod
-    def of(cls, stats: ColumnStats, scaling: Affine, pixels: bool = False) -> "Space":
+    def of(cls, stats: ColumnStats, scaling: Affine, pixels: bool = False) -> Space:
         (shift, factor, _), spread = scaling, stats.std
         values = np.array([stats.mean, stats.lowest, stats.highest])
         if shift is not None:
@@ -33,7 +33,7 @@ class Space(NamedTuple):
             values[1:, stats.weight == 0] = 0
         return cls(scaling, values[0], spread, values[1], values[2], pixels)
 
-    def with_codes(self, rooms: Array) -> "Space":
+    def with_codes(self, rooms: Array) -> Space:
         """Leaves as they are the columns that have room for the codes of levels."""
         coded, (shift, factor, limits) = rooms > 0, self.scaling
         assert shift is not None and factor is not None and limits is not None

@@ -67,7 +67,7 @@ def _may_need_schema(X: Any) -> bool:
         return False
     try:
         values.astype(np.float64)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return any(isinstance(value, str) for value in values.flat)
     return False
 
@@ -175,7 +175,7 @@ class Schema(NamedTuple):
         categorical_features: Any,
         stream: bool = False,
         further: Mapping[str, Any] = {},
-    ) -> "Schema | None":
+    ) -> Schema | None:
         """None if X has only numbers. A ``stream`` leaves room for levels to come.
 
         ``further`` tables to train on, by name, add their levels.
@@ -191,13 +191,13 @@ class Schema(NamedTuple):
             if other.names == frame.names or "numpy" in (other.library, frame.library):
                 found = _tallies(table, other.names, _further_tally, tallies, name)
                 found = found if other.library == frame.library else map(Tally.untyped, found)
-                tallies = list(map(Tally.beside, tallies, found))
+                tallies = list(map(Tally.beside, tallies, found, strict=True))
         if all(own.holds in (NUMBERS, NOTHING) and own.counts is None for own in tallies):
             return None
         fields = _each(Tally.field, frame.names, "X", tallies, [stream] * len(tallies), declared)
         return cls(tuple(frame.names), tuple(fields), frame.library)
 
-    def extended(self, X: Any) -> "Schema":
+    def extended(self, X: Any) -> Schema:
         """After a stream's next batch: new levels take the free codes, the commonest first."""
         frame = _open(X, "X", len(self.fields))
         tallies = _tallies(X, frame.names, _later_tally, self.fields)

@@ -43,7 +43,7 @@ class Survey(NamedTuple):
     first_spread: Array  # when each column was first seen to vary
 
     @classmethod
-    def of(cls, table: Readings, scale: str | None, vouch: Vouch | None = None) -> "Survey":
+    def of(cls, table: Readings, scale: str | None, vouch: Vouch | None = None) -> Survey:
         stats, sample = table.stats, table.sample
         # Unscaled values are treated as pixels only if they lie in the unit range already.
         if scale != "feature" and grid_widths(sample.shape[1]) and (scale or stats.in_unit_range):
@@ -62,7 +62,7 @@ class Survey(NamedTuple):
         return cls._first(table.within(limits), limits, False)
 
     @classmethod
-    def _first(cls, stats: ColumnStats, limits: Array, pixels: bool) -> "Survey":
+    def _first(cls, stats: ColumnStats, limits: Array, pixels: bool) -> Survey:
         return cls(stats, limits, pixels, np.zeros(len(stats.mean)), stats.std * stats.varies)
 
     @property
@@ -70,7 +70,7 @@ class Survey(NamedTuple):
         """Which columns of a stream have spread far beyond their first rows, as time does."""
         return (self.stats.std > _RUNAWAY * self.first_spread) & (not self.pixels)
 
-    def extended(self, batch: Readings, vouch: Vouch | None = None) -> "Survey":
+    def extended(self, batch: Readings, vouch: Vouch | None = None) -> Survey:
         """With a stream's next rows, which are judged beside those that came before."""
         seen, stats = self.stats, batch.stats
         merged = seen.merge(stats)

@@ -27,7 +27,7 @@ class Tally(NamedTuple):
     step: float = _DAY
 
     @classmethod
-    def of(cls, column: Any, cells: Cells, library: str, as_levels: bool) -> "Tally":
+    def of(cls, column: Any, cells: Cells, library: str, as_levels: bool) -> Tally:
         blank = cls(cells.holds, describe(column, library, cells.element))
         if as_levels or cells.holds == TEXT or is_categorical(column):
             values, codes = cells.distinct()
@@ -50,7 +50,7 @@ class Tally(NamedTuple):
         weeks = int(np.nansum(np.floor(numbers / _WEEK)))
         return tally._replace(weeks=weeks, step=next(steps, 0.0))
 
-    def merge(self, other: "Tally") -> "Tally":
+    def merge(self, other: Tally) -> Tally:
         if not (self.seen and other.seen):
             return other if other.seen or self.holds == NOTHING else self
         if self.holds != other.holds or (self.counts is None) != (other.counts is None):
@@ -71,11 +71,11 @@ class Tally(NamedTuple):
             min(self.step, other.step),
         )
 
-    def untyped(self) -> "Tally":
+    def untyped(self) -> Tally:
         """Without the name of its type, which means nothing to another library."""
         return self._replace(storage=Storage(self.storage.element))
 
-    def beside(self, other: "Tally") -> "Tally":
+    def beside(self, other: Tally) -> Tally:
         """With the same column of another table, which may repeat this one's rows.
 
         A column of another kind adds nothing here, and is refused when it is encoded.

@@ -60,7 +60,7 @@ class Counts(Numbers):
             raise ValueError(f"loss='poisson' takes no negative targets, but y has {lowest:g}.")
         return targets
 
-    def including(self, stats: ColumnStats) -> "Counts":
+    def including(self, stats: ColumnStats) -> Counts:
         """Scaled so that the variance is near the mean, which standardises the deviance."""
         stats = self.survey.stats.merge(stats) if self.survey else stats
         mean, zeros = np.where(stats.mean > 0, stats.mean, 1), np.zeros(self.outputs)

@@ -15,7 +15,7 @@ class ErrorUnits(NamedTuple):
     factor: float = 1.0  # of the sum of squares
 
     @classmethod
-    def of_data(cls, scaling: Affine) -> "ErrorUnits":
+    def of_data(cls, scaling: Affine) -> ErrorUnits:
         if scaling.factor is None:
             return cls(scaling)
         # The largest unit is applied in float64, where its square cannot overflow.

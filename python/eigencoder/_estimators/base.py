@@ -5,7 +5,7 @@ import functools
 import os
 from collections.abc import Callable
 from itertools import pairwise
-from typing import Any, Concatenate, NoReturn, ParamSpec, TypeVar, cast
+from typing import Any, Concatenate, NoReturn, cast
 
 import numpy as np
 from numpy import ndarray  # np.ndarray is slow to look up, beside the time of one row
@@ -38,16 +38,13 @@ from .._graph.graph import Export, Graph, Network
 from .._parameters import CommonParameters, declared
 from .._types import Array, Matrix
 
-Model = TypeVar("Model", bound="Estimator")
-Arguments = ParamSpec("Arguments")
-
 
 def column_names(model: Any) -> list[str] | None:
     names = getattr(model, "feature_names_in_", None)
     return None if names is None else names.tolist()
 
 
-def transaction(
+def transaction[Model: Estimator, **Arguments](
     *, fresh: bool
 ) -> Callable[
     [Callable[Concatenate[Model, Arguments], Model]], Callable[Concatenate[Model, Arguments], Model]
@@ -76,7 +73,9 @@ def transaction(
     return decorate
 
 
-def row_wise(method: Callable[[Model, Any], Matrix]) -> Callable[[Model, Any], Matrix]:
+def row_wise[Model: Estimator](
+    method: Callable[[Model, Any], Matrix],
+) -> Callable[[Model, Any], Matrix]:
     """Marks a method that treats each row alone, and so maps lazily over a Dask collection."""
 
     @functools.wraps(method)

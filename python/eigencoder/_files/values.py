@@ -18,7 +18,7 @@ _BIT_GENERATORS = {
 
 @dataclass
 class Writing:
-    write_model: Callable[[Any, str, "Writing"], Any]
+    write_model: Callable[[Any, str, Writing], Any]
     tensors: dict[str, Array] = field(default_factory=dict)
 
     def tensor(self, array: Array, path: str) -> dict[str, Any]:
@@ -68,7 +68,7 @@ class Writing:
 
 @dataclass
 class Reading:
-    read_model: Callable[[Any, "Reading"], Any]
+    read_model: Callable[[Any, Reading], Any]
     tensors: dict[str, Array]
     sizes: dict[str, int] = field(default_factory=dict)  # of the named dimensions of one model
 

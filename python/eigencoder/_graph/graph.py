@@ -48,7 +48,7 @@ class Graph:
         return tuple(node.name for node in self.nodes if node.op.is_loss)
 
     @remembered
-    def up_to(self, *names: str) -> "Graph":
+    def up_to(self, *names: str) -> Graph:
         """Only the nodes that these need. The tensors keep their places."""
         needed, kept = set(names), []
         for node in reversed(self.nodes):
@@ -58,7 +58,7 @@ class Graph:
         return Graph(tuple(reversed(kept)), self.tensors, self.frozen)
 
     @remembered
-    def without(self, kinds: tuple[type, ...]) -> "Graph":
+    def without(self, kinds: tuple[type, ...]) -> Graph:
         """With the ops of these kinds bypassed."""
         source: dict[str, str] = {}
         kept = []
@@ -91,13 +91,13 @@ class Network(NamedTuple):
     def trained(self) -> list[Array]:
         return [self.tensors[place] for place in self.graph.trained]
 
-    def with_trained(self, arrays: list[Array]) -> "Network":
+    def with_trained(self, arrays: list[Array]) -> Network:
         tensors = list(self.tensors)
         for place, array in zip(self.graph.trained, arrays, strict=True):
             tensors[place] = array
         return Network(self.graph, tensors)
 
-    def without(self, *kinds: type) -> "Network":
+    def without(self, *kinds: type) -> Network:
         return Network(self.graph.without(kinds), self.tensors)
 
     def widths(self, inputs: int, targets: int = 0) -> dict[str, int]:

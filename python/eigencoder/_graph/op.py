@@ -1,19 +1,19 @@
 """What an op is. Each has a file in ops/, and its twin in cpp/network/ops/."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, Protocol, TypeAlias
+from typing import Any, ClassVar, Protocol
 
 from .._types import Array, Matrix
 from .arrays import Step
 
 # The shapes of the tensors by name. "inputs" and "targets" have the shape of one row.
-Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
+type Shapes = Mapping[str, tuple[int, ...]]
 # From the gradient in an op's output to that in each differentiable input, or None where the flag
 # says that it is not wanted. It adds the parameters' gradients to the step.
-Backward: TypeAlias = Callable[[Matrix, Sequence[bool]], tuple[Matrix | None, ...]]
-Traced: TypeAlias = tuple[Matrix, Backward | None]
+type Backward = Callable[[Matrix, Sequence[bool]], tuple[Matrix | None, ...]]
+type Traced = tuple[Matrix, Backward | None]
 
-OPS: dict[str, type["Op"]] = {}
+OPS: dict[str, type[Op]] = {}
 
 
 class Writer(Protocol):

@@ -45,10 +45,10 @@ class Doubt(NamedTuple):
     factors: int
     exact: bool = False  # the factors leave no noise
 
-    def scaled(self, factor: Array | float) -> "Doubt":
+    def scaled(self, factor: Array | float) -> Doubt:
         return self._replace(shared=self.shared * factor, own=self.own * factor * factor)
 
-    def among(self, cols: int, places: Array) -> "Doubt":
+    def among(self, cols: int, places: Array) -> Doubt:
         shared, own, aligned = np.zeros((len(self.shared), cols)), np.zeros(cols), np.zeros(cols)
         shared[:, places], own[places], aligned[places] = self.shared, self.own, self.aligned
         return self._replace(shared=shared, own=own, aligned=aligned)

@@ -42,7 +42,7 @@ class Scatter(NamedTuple):
     rounding: float
     correction: Array | None = None  # the matrix is ``rounded`` less this vector's outer product
 
-    def scaled(self, factor: Array | None) -> "Scatter":
+    def scaled(self, factor: Array | None) -> Scatter:
         if factor is None:
             return self
         resident = beside(self.matrix, factor)

@@ -39,7 +39,7 @@ class Summary(NamedTuple):
             squares = squares + np.square(block).sum(axis=0)
         return Columns(self.rows, self.weight, self.origin + self.offset, squares)
 
-    def on_host(self) -> "Summary":
+    def on_host(self) -> Summary:
         return self._replace(scatter=to_host(self.scatter)) if on_device(self.scatter) else self
 
 

@@ -38,7 +38,7 @@ class Stack(NamedTuple):
     layout: Layout | None = None
 
     @classmethod
-    def of(cls, network: Network) -> "Stack":
+    def of(cls, network: Network) -> Stack:
         """The inverse of ``network``."""
         (graph, tensors), layers, named = network, [], network.named()
         count = sum(name.startswith("weights.") for name in graph.tensors)
@@ -73,19 +73,19 @@ class Stack(NamedTuple):
     def widths(self) -> list[int]:
         return [len(self.coefs[0]), *(self.weights_of(layer).shape[1] for layer in self.layers)]
 
-    def aligned(self) -> "Stack":
+    def aligned(self) -> Stack:
         """A few rows read wide weights in place, which is faster from the start of a cache line."""
         return self._replace(coefs=list(map(_aligned, self.coefs)))
 
-    def first(self, depth: int) -> "Stack":
+    def first(self, depth: int) -> Stack:
         return self._replace(layers=self.layers[:depth])
 
-    def with_parameters(self, arrays: list[Array]) -> "Stack":
+    def with_parameters(self, arrays: list[Array]) -> Stack:
         """The same layers with new coefs followed by new intercepts."""
         coefs, biases = len(self.coefs), len(self.intercepts)
         return Stack(arrays[:coefs], arrays[coefs : coefs + biases], self.layers, self.layout)
 
-    def updated(self, trained: Network) -> "Stack":
+    def updated(self, trained: Network) -> Stack:
         stack = self.with_parameters(trained.tensors)
         if self.layout is None:
             return stack

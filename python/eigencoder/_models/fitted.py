@@ -40,7 +40,7 @@ class FittedNetwork(NamedTuple):
     def met_gaps(self) -> bool:
         return self.chosen.get("missing") == "ignore"
 
-    def extended(self, X: Any) -> "FittedNetwork":
+    def extended(self, X: Any) -> FittedNetwork:
         """With the levels that are new in a stream's batch."""
         if self.schema is None or self.stack.layout is None:
             return self

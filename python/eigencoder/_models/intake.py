@@ -36,7 +36,7 @@ class Intake(NamedTuple):
             )
         return "feature" if self.schema else self.given.scale
 
-    def having_seen(self, *stats: ColumnStats, earlier: FittedNetwork | None = None) -> "Intake":
+    def having_seen(self, *stats: ColumnStats, earlier: FittedNetwork | None = None) -> Intake:
         """From here on, gaps are allowed if they were asked for or the training rows had any."""
         inherited = bool(earlier and earlier.met_gaps and self.gaps)
         found = inherited or any(own.gaps.any() for own in stats)

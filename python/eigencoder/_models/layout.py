@@ -114,7 +114,7 @@ class Layout(NamedTuple):
         hiding[0] += dropout * (1 - hiding[0])
         return [*tables, hiding] if noise or dropout else []
 
-    def rescaled(self, ratio: Array, offset: Array, periodic: bool) -> "Layout":
+    def rescaled(self, ratio: Array, offset: Array, periodic: bool) -> Layout:
         """The same curves, where an old scaled value is ratio * the new one + offset.
 
         It changes either the calendar's slots, or the heads and ramps. The numbers' own slots stay.
@@ -138,7 +138,7 @@ class Layout(NamedTuple):
             heads = heads._replace(centre=centre, width=heads.width / ratio[fields], knots=knots)
         return self._replace(slots=np.array(slots), heads=heads.table())
 
-    def with_levels_of(self, fields: Sequence[Field]) -> "Layout":
+    def with_levels_of(self, fields: Sequence[Field]) -> Layout:
         """A stream's new levels have taken codes that were free."""
         heads = Heads.of(self.heads)
         counts = np.array([len(field.levels) for field in fields], np.float64)

@@ -55,8 +55,8 @@ class Stage(NamedTuple):
     def network(self, stack: Stack, space: Space) -> Network:
         return stack.learning(self.objective, self.noise_table(space))
 
-    def with_settings(self, **changes: Any) -> "Stage":
+    def with_settings(self, **changes: Any) -> Stage:
         return self._replace(settings=self.settings._replace(**changes))
 
-    def lasting(self, epochs: int) -> "Stage":
+    def lasting(self, epochs: int) -> Stage:
         return self._replace(schedule=self.schedule._replace(epochs=epochs))

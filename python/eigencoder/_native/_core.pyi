@@ -4,18 +4,18 @@ Functions that return None have met a value that is not finite, or have not conv
 """
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 from numpy.typing import NDArray
 
-_Array: TypeAlias = NDArray[Any]
-_Scaling: TypeAlias = tuple[_Array | None, _Array | None, _Array | None]
-_Sparse: TypeAlias = tuple[_Array, _Array, _Array, int]
-_Parts: TypeAlias = _Array | list[_Array | _Sparse]
-_Table: TypeAlias = tuple[_Parts, _Scaling]
-_Operand: TypeAlias = tuple[_Parts, _Scaling, _Array | None, bool, bool]
-_Examples: TypeAlias = tuple[_Table, _Table | None, _Array | None]
-_Options: TypeAlias = dict[str, Any]
+type _Array = NDArray[Any]
+type _Scaling = tuple[_Array | None, _Array | None, _Array | None]
+type _Sparse = tuple[_Array, _Array, _Array, int]
+type _Parts = _Array | list[_Array | _Sparse]
+type _Table = tuple[_Parts, _Scaling]
+type _Operand = tuple[_Parts, _Scaling, _Array | None, bool, bool]
+type _Examples = tuple[_Table, _Table | None, _Array | None]
+type _Options = dict[str, Any]
 
 class Trainer:
     def train(

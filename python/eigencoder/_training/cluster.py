@@ -68,7 +68,7 @@ def scatter_rows(
     backend: str,
     n_threads: int | None,
     seed: int,
-) -> "ClusterDataset":
+) -> ClusterDataset:
     """Gives each worker a random share of every chunk, so that sorted chunks do no harm."""
     try:
         client = get_client()
@@ -186,7 +186,7 @@ class ClusterDataset:
         loss, weight = np.sum(self.gather(Dataset.loss_and_weight, model, single), axis=0)
         return float(loss / weight)
 
-    def session(self, network: Network, settings: Settings) -> "ClusterSession":
+    def session(self, network: Network, settings: Settings) -> ClusterSession:
         return ClusterSession(self, network, settings)
 
 

@@ -132,10 +132,10 @@ class Source(Protocol):
     def split(self, fraction: float, seed: int, stratify: bool) -> tuple[Self, Self]:
         """The rows to train on, and the rows held out."""
 
-    def sample(self, count: int, seed: int | None) -> "Dataset":
+    def sample(self, count: int, seed: int | None) -> Dataset:
         """At most ``count`` random rows, dense and on the host. Without a seed, evenly spaced."""
 
-    def local(self) -> "Dataset | None":
+    def local(self) -> Dataset | None:
         """The rows, if they are all in this process."""
 
     def mean_loss(self, network: Network, single: bool) -> float:
@@ -254,7 +254,7 @@ class Dataset:
             None if weights is None else weights[rows],
         )
 
-    def sample(self, count: int, seed: int | None) -> "Dataset":
+    def sample(self, count: int, seed: int | None) -> Dataset:
         if count >= self.rows and self._is_plain():
             return self
         if count >= self.rows:
@@ -301,7 +301,7 @@ class Dataset:
 
     def session(
         self, network: Network, settings: Settings, state: TrainingState | None = None
-    ) -> "LocalSession":
+    ) -> LocalSession:
         return LocalSession(self, network, settings, state or TrainingState())
 
 

@@ -23,7 +23,7 @@ class Combine(Op):
         return inputs[0]
 
     def forward(self, step: Step, inputs: Sequence[Matrix]) -> Traced:
-        return reduce(add, map(mul, inputs, step.rows_of(self.weights))), None
+        return reduce(add, map(mul, inputs, step.rows_of(self.weights), strict=True)), None
 
     def onnx(self, writer: Writer, inputs: Sequence[str]) -> str:
         terms = (writer.op("Mul", x, writer.tensor(self.weights, i)) for i, x in enumerate(inputs))

@@ -33,7 +33,7 @@ class Heads(NamedTuple):
     knots: Any = ()  # ascending. They take the table's last MOST_KNOTS rows
 
     @classmethod
-    def of(cls, table: Matrix) -> "Heads":
+    def of(cls, table: Matrix) -> Heads:
         """With a row of knots for each head."""
         plain = len(cls._fields) - 1
         return cls._make([*(table[row] for row in range(plain)), table[plain:].T])
@@ -43,7 +43,7 @@ class Heads(NamedTuple):
         return np.vstack([*self[:-1], self.knots.T])
 
     @staticmethod
-    def table_of(heads: Sequence["Heads"]) -> Array:
+    def table_of(heads: Sequence[Heads]) -> Array:
         table = np.zeros((len(Heads._fields) - 1 + MOST_KNOTS, len(heads)))
         for column, (*plain, knots) in zip(table.T, heads, strict=True):
             column[: len(plain) + len(knots)] = *plain, *knots

@@ -125,7 +125,7 @@ class Rules:
 
     def _precision(self, batch: int, rows_in_all: int) -> str:
         """bfloat16 halves the products' time, and rounds the weights at the start and each step."""
-        weights = sum(map(operator.mul, self.widths, self.widths[1:]))
+        weights = sum(map(operator.mul, self.widths, self.widths[1:], strict=False))
         repays = batch >= 16 and rows_in_all >= 16 * batch and batch * weights >= 500_000
         repays = repays and has_bfloat16(self.given.backend, self.facts.on_device)
         narrow = "bfloat16" if repays else "float32"
