@@ -25,6 +25,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 
 import eigencoder as ec
+from eigencoder._native import NATIVE_BFLOAT16
 from harness import OURS, start
 
 HIDDEN, DROPOUT, RATE, TEST_ROWS = (128, 128), 0.2, 3e-3, 20_000
@@ -125,9 +126,11 @@ def pytorch(X: Any, y: Any, options: Any, bfloat16: bool, compiled: bool) -> Pre
 CONTENDERS = {
     OURS: ours,
     "PyTorch float32": partial(pytorch, bfloat16=False, compiled=False),
-    "PyTorch bfloat16": partial(pytorch, bfloat16=True, compiled=False),
-    "PyTorch bfloat16, compiled": partial(pytorch, bfloat16=True, compiled=True),
+    "PyTorch float32, compiled": partial(pytorch, bfloat16=False, compiled=True),
 }
+if NATIVE_BFLOAT16:
+    CONTENDERS["PyTorch bfloat16"] = partial(pytorch, bfloat16=True, compiled=False)
+    CONTENDERS["PyTorch bfloat16, compiled"] = partial(pytorch, bfloat16=True, compiled=True)
 
 
 def resident_bytes(entry: str) -> int:
@@ -154,7 +157,7 @@ def add_options(parser: Any) -> None:
     parser.add_argument("--levels", type=int, default=1000, help="of the column that has the most")
     parser.add_argument("--epochs", type=int, default=4)
     parser.add_argument("--batch", type=int, default=128)
-    parser.add_argument("--threads", type=int, default=1, help="for both sides")
+    parser.add_argument("--threads", type=int, default=2, help="for both sides")
 
 
 def main() -> None:

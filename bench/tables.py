@@ -77,12 +77,16 @@ def impossible_fills(holed: Any, filled: Any) -> int:
 
 
 def filling(task: Task, seed: int, fill: Callable[[Any], Any], checked: bool = False) -> Figures:
+    """The errors and seconds; then the impossible fills, or the numbers' error once rounded."""
     whole, holed = with_gaps(task, seed)
     begin = time.perf_counter()
     filled = fill(holed)
     seconds = time.perf_counter() - begin
-    impossible = [impossible_fills(holed, filled)] if checked else []
-    return [*fill_errors(whole, holed, filled), seconds, *impossible]
+    if checked:
+        return [*fill_errors(whole, holed, filled), seconds, impossible_fills(holed, filled)]
+    numbers = holed.select_dtypes("number")
+    rounded = filled.round({name: 0 for name in numbers if not (numbers[name] % 1).any()})
+    return [*fill_errors(whole, holed, filled), seconds, fill_errors(whole, holed, rounded)[0]]
 
 
 def compare_fills(task: Task, seed: int, options: Any) -> Figures:
@@ -92,7 +96,7 @@ def compare_fills(task: Task, seed: int, options: Any) -> Figures:
     name = f"forest-{task.item}-{seed}-{options.threads}"
     theirs = remembered(options.cache, name, partial(filling, task, seed, forest))
     numbers, levels, seconds = ([ours[i], theirs[i], ours[i] / theirs[i]] for i in range(3))
-    return [*numbers, *levels, *seconds, ours[3]]
+    return [*numbers, ours[0] / theirs[3], *levels, *seconds, ours[3]]
 
 
 def cross_validated(X: Any, y: Any, model: Any, classifies: bool, seed: int) -> Figures:
@@ -133,7 +137,7 @@ def compare_predictions(task: Task, seed: int, options: Any) -> Figures:
 COMPARISONS = {
     "fills": (
         compare_fills,
-        "numbers forest ratio levels forest ratio seconds forest ratio impossible",
+        "numbers forest ratio rounded levels forest ratio seconds forest ratio impossible",
     ),
     "predictions": (compare_predictions, "ours boosting lead linear seconds boosting"),
 }

@@ -46,17 +46,24 @@ class Recall final : public Op<Word> {
     const Index count = numbers_.width;
     const T share = 1 / static_cast<T>(count);
     const T* centres = centres_.at(0, cols.begin);
+    const Index ahead = cols.end < centres_.cols() ? centres_.panel_stride() : 0;
     T* to = frame[this->output_].at(rows.begin, cols.begin);
     const T* from = Squared ? frame[*rows_].at(rows.begin, cols.begin) : to;
     for (Index row = 0; row < rows.size(); ++row, chosen += count) {
-      for (Index col = 0; col < cols.size(); col += kLanes<T>) {
-        const Vec<T> own = Squared ? Vec<T>::load(from + row * kWidth + col) : T{0};
-        Vec<T> total = T{0};
-        for (Index i = 0; i < count; ++i) {
-          const Vec<T> centre = Vec<T>::load(centres + chosen[i] * kWidth + col);
-          total = Squared ? fma(centre - own, centre - own, total) : total + centre;
+      std::array<Vec<T>, kTileVectors> totals;
+      totals.fill(T{0});
+      for (Index i = 0; i < count; ++i) {
+        __builtin_prefetch(centres + chosen[i] * kWidth + ahead);
+#pragma GCC unroll 4
+        for (Index v = 0; v < kTileVectors; ++v) {
+          Vec<T> term = Vec<T>::load(centres + chosen[i] * kWidth + v * kLanes<T>);
+          if constexpr (Squared) term = term - Vec<T>::load(from + row * kWidth + v * kLanes<T>);
+          totals[v] = Squared ? fma(term, term, totals[v]) : totals[v] + term;
         }
-        (total * share).store(to + row * kWidth + col);
+      }
+#pragma GCC unroll 4
+      for (Index v = 0; v < kTileVectors; ++v) {
+        (totals[v] * share).store(to + row * kWidth + v * kLanes<T>);
       }
     }
   }

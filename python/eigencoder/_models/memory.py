@@ -17,9 +17,9 @@ from .fitted import Memory, Reference
 from .scoring import EXPECTED, NEIGHBOURS, TRUST, scoring_network
 
 _NEIGHBOURS = 5
-# The memory's rows times its slots bound what scoring a row costs.
-_FEWEST_ROWS, _MOST_ROWS, _MOST_CELLS = 128, 2048, 2**17
-_MOST_RANK, _ROWS_PER_AXIS = 256, 4
+# Scoring a row costs the memory's rows times its slots, and ranking as much as some more slots.
+_FEWEST_ROWS, _MOST_ROWS, _MOST_WORK, _RANKING = 128, 2048, 2**16, 24
+_ROWS_PER_AXIS = 4
 # Beside the slots' mean: a rule is never taken for tighter, nor a distance for smaller.
 _RULE_FLOOR, _DISTANCE_FLOOR = 0.002, 0.1
 _RESOLUTION = 1e-6  # a variance, for rows that all have twins
@@ -33,7 +33,7 @@ _FORGIVEN = 0.85  # as an exponent. Not all, so that the looser of two rows stil
 
 
 def memory_size(slots: int) -> int:
-    return int(np.clip(_MOST_CELLS // slots, _FEWEST_ROWS, _MOST_ROWS))
+    return int(np.clip(_MOST_WORK // (slots + _RANKING), _FEWEST_ROWS, _MOST_ROWS))
 
 
 def _discounts(errors: Array, near: Array) -> Array:
@@ -63,7 +63,7 @@ class Remembering(NamedTuple):
     def _factor(self, rests: Array) -> tuple[Array, float]:
         """By probabilistic PCA; and the variance that its precision is relative to."""
         rows, slots = rests.shape
-        rank = min(slots, _MOST_RANK, max(1, rows // _ROWS_PER_AXIS))
+        rank = min(slots, max(1, rows // _ROWS_PER_AXIS))
         request = Request(rank, centre=False, standardize=False, single=True)
         _, (squares, axes), remainder = routes.solve(self.backend, rests, None, request)[0]
         floor = _RULE_FLOOR + (2 * rank / rows) ** 2  # few rows show rules by chance
