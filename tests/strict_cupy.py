@@ -152,6 +152,9 @@ class _Csr:
         assert scipy.sparse.issparse(matrix)
         self._matrix = matrix
 
+    def get(self):
+        return self._matrix
+
     def __matmul__(self, other):
         return _wrap(self._matrix @ _unwrap(other))
 
@@ -163,7 +166,7 @@ def _module(name, **members):
 
 
 _space = types.SimpleNamespace
-_sparse = _module("cupyx.scipy.sparse", csr_matrix=_Csr)
+_sparse = _module("cupyx.scipy.sparse", csr_matrix=_Csr, issparse=lambda X: isinstance(X, _Csr))
 _scipy = _module("cupyx.scipy", sparse=_sparse)
 MODULES = {
     "cupy": _module(

@@ -221,6 +221,12 @@ def test_a_gap_is_never_blamed_and_breaks_no_rule(rng, trained_with_gaps):
     assert flagged(model, moved(rows(300, 0), 0.5 * SPREAD[2])) > 0.9
 
 
+def test_a_column_that_was_empty_is_ignored(rng):
+    X = rng.normal(size=(2000, 5))
+    model = ec.AnomalyDetector(random_state=0).fit(X[:1000] * [1, 1, 1, 1, np.nan])
+    assert flagged(model, X[1000:] * [1, 1, 1, 1, 1e6]) < 0.08
+
+
 def test_a_training_row_scores_as_a_new_one_does(rng):
     X, fresh = np.split(rng.normal(size=(2000, 8)), 2)
     model = ec.AnomalyDetector(random_state=0).fit(X)

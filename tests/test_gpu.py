@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose
 
 import eigencoder as ec
@@ -39,6 +40,28 @@ def test_fit_arguments_on_the_device(cupy):
     from_host = small(ec.DeepClassifier, early_stopping=True, backend="cupy")
     from_host.fit(*arguments, X_unlabeled=X)
     assert_allclose(model.predict_proba(X), from_host.predict_proba(X), atol=1e-4)
+
+
+@pytest.mark.parametrize("on_device", [[0], [1], [2], [1, 2]])
+def test_host_and_device_arguments_mix(cupy, on_device):
+    X, y = table()
+    calls = [
+        lambda a, b, c: small(ec.DenoisingAutoencoder).fit(a, X_clean=b),
+        lambda a, b, c: small(ec.Autoencoder).fit(a, X_val=c),
+        lambda a, b, c: small(ec.DeepClassifier).fit(a[:30], y[:30], X_unlabeled=b),
+        lambda a, b, c: small(ec.DeepRegressor).fit(a, b[:, :2], c[:, 0]),
+        lambda a, b, c: ec.PCA(2).fit(a, sample_weight=c[:, 0]).partial_fit(b),
+    ]
+    mixed = [cupy.asarray(X) if place in on_device else X for place in range(3)]
+    for fit in calls:
+        ours, expected = (np.abs(fit(*given).transform(X)) for given in (mixed, [X] * 3))
+        assert_allclose(ours, expected, 0.02, 0.02)
+
+
+def test_a_sparse_matrix_on_the_device(cupy):
+    X = scipy.sparse.csr_array(table()[0] * (table()[0] > 60))
+    resident = sys.modules["cupyx.scipy.sparse"].csr_matrix(X)
+    assert_allclose(ec.PCA(2).fit(resident).transform(resident), ec.PCA(2).fit(X).transform(X))
 
 
 def test_gaps_are_filled_on_the_device(cupy):

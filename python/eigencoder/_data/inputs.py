@@ -166,6 +166,8 @@ def as_matrix(X: Any, name: str = "X") -> Matrix:
             return X
     elif is_dask_frame(X):
         X = _from_dask_frame(X, name)
+    if (sparse := sys.modules.get("cupyx.scipy.sparse")) and sparse.issparse(X):
+        X = X.get()  # every backend reads sparse rows from the host
     if on_device(X) or is_dask(X):
         if X.ndim != 2 or 0 in X.shape or X.dtype.kind not in "biuf":
             raise ValueError(

@@ -13,6 +13,8 @@ from .indicators import are_levels, expanded, fields_of
 from .memory import Remembering
 from .typical import typical_rows
 
+_IGNORED = 1e-30  # as the factor of a column without values, of which nothing is known
+
 
 class Encoding(NamedTuple):
     """How rows become the slots that a model is fitted to."""
@@ -59,6 +61,7 @@ def remembered_rows(
     if gaps.any():
         Z = np.where(gaps, Z.sum(axis=0, where=~gaps) / np.maximum((~gaps).sum(axis=0), 1), Z)
     stretch = 1 / np.where(flags, ranges, 1)
+    stretch[gaps.all(axis=0)] = _IGNORED
     Z = Z * stretch
     kept = typical_rows(backend, Z, trim)
     # Another level flips two slots.

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any, NamedTuple
 
-from .._backends import choose_backend, on_device
+from .._backends import choose_backend, on_device, to_host
 from .._backends.spec import Backend, Examples, Table
 from .._data.columns import ColumnStats
 from .._data.inputs import is_dask
@@ -68,8 +68,12 @@ class Intake(NamedTuple):
             given = self.given
             return scatter_rows(inputs, targets, weights, given.backend, given.n_threads, self.seed)
         backend = self.backend(inputs[0])
-        table = Table([backend.resident(part) for part in inputs])
-        expected = None if targets is None else Table([backend.resident(targets)])
+        # The first part decides where the work is done.
+        follows = (
+            backend.resident if on_device(inputs[0]) else lambda X: backend.resident(to_host(X))
+        )
+        table = Table(list(map(follows, inputs)))
+        expected = None if targets is None else Table([follows(targets)])
         return Dataset.of(backend, Examples(table, expected, weights))
 
     def finite_stats(self, data: Source, name: str = "X", targets: bool = False) -> ColumnStats:
