@@ -17,14 +17,14 @@ from .reader import Reader, slices
 from .recorded_trainer import RecordedTrainer
 from .spec import UNSCALED, Examples, Operand, OptimizerState, Settings, Table
 
-# Up to this size the core decomposes a matrix in less time than cuSOLVER's launches take.
+# Up to about this size, cuSOLVER's launches should take longer than the core's whole solve.
 _LARGEST_FOR_CORE = 192
 _CORE = CppBackend(1)
 
 
 class GpuBackend(ArrayBackend):
     device: Gpu
-    step_cost = 5e10  # two milliseconds of launches and waits
+    step_cost = 5e10  # an estimate: two milliseconds of launches and waits
 
     @property
     def single_repays(self) -> bool:
