@@ -254,9 +254,8 @@ class AnomalyDetector(OutlierMixin, Estimator):
                 choose_space(survey, scale or ("global" if self.estimator is None else None)), None
             )
         fields = self._schema_.fields
-        rooms = np.array([max(field.room, field.kind == "levels") for field in fields])
         return Encoding(
-            choose_space(survey, "feature").with_codes(rooms), slots_for(fields, sample)
+            choose_space(survey, "feature").with_codes(fields), slots_for(fields, sample)
         )
 
     def _slots_of(self, X: Matrix, rows: Array, encoding: Encoding) -> Matrix:

@@ -1,5 +1,6 @@
 """The map from the user's units to the space in which a network learns."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from .._backends.spec import Affine
 from .._types import Array
 from .columns import ColumnStats
+from .fields import Field
 from .survey import Survey
 
 
@@ -33,8 +35,9 @@ class Space(NamedTuple):
             values[1:, stats.weight == 0] = 0
         return cls(scaling, values[0], spread, values[1], values[2], pixels)
 
-    def with_codes(self, rooms: Array) -> Space:
+    def with_codes(self, fields: Sequence[Field]) -> Space:
         """Leaves as they are the columns that have room for the codes of levels."""
+        rooms = np.array([max(field.room, field.kind == "levels") for field in fields])
         coded, (shift, factor, limits) = rooms > 0, self.scaling
         assert shift is not None and factor is not None and limits is not None
         limits = np.where(coded, [np.full(len(rooms), -1), rooms], limits)

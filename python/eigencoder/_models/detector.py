@@ -9,7 +9,7 @@ from .._data.scaling import Space
 from .._training.dataset import scaled_values
 from .._types import Array, Matrix
 from .fitted import Reference
-from .indicators import are_levels, expanded, fields_of
+from .indicators import are_levels, expanded, fields_of, first_slots
 from .memory import Remembering
 from .typical import typical_rows
 
@@ -71,5 +71,5 @@ def remembered_rows(
     reference = Remembering(backend, flips, by_column).fit(Z[kept].astype(np.float32), gaps[kept])
     (shift, factor, limits), slots = encoding.scaling, encoding.slots
     if slots is not None:
-        stretch = stretch[np.unique(fields_of(slots), return_index=True)[1]]
+        stretch = stretch[first_slots(slots)]
     return reference._replace(scaling=Affine(shift, factor * stretch, limits), slots=slots)

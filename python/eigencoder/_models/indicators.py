@@ -35,6 +35,11 @@ def fields_of(slots: Array) -> Array:
     return Slots(*slots).field.astype(np.intp)
 
 
+def first_slots(slots: Array) -> Array:
+    """The place of each field's first."""
+    return np.unique(fields_of(slots), return_index=True)[1]
+
+
 def are_levels(slots: Array) -> Array:
     return Slots(*slots).fall > 0
 
@@ -50,7 +55,7 @@ def expanded(backend: Backend, slots: Array, Z: Matrix) -> Matrix:
 def collapsed(slots: Array, values: Array, observed: Array) -> Array:
     """Each field's value. Where a level without a slot is likeliest, the observed one will do."""
     fields, codes = fields_of(slots), Slots(*slots).centre
-    result = values[:, np.unique(fields, return_index=True)[1]]
+    result = values[:, first_slots(slots)]
     for field in np.unique(fields[are_levels(slots)]):
         shares, own, seen = values[:, fields == field], codes[fields == field], observed[:, field]
         stands = (1 - shares.sum(axis=1) > shares.max(axis=1)) & (seen >= 0) & ~np.isin(seen, own)

@@ -14,7 +14,7 @@ from .._linear import routes
 from .._linear.problem import Request
 from .._types import Array, Matrix
 from .fitted import Memory, Reference
-from .scoring import EXPECTED, NEIGHBOURS, TRUST, scoring_network
+from .scoring import EXPECTED, NEIGHBOURS, TRUST, error_gains, scoring_network
 
 _NEIGHBOURS = 5
 # Scoring a row costs the memory's rows times its slots, and ranking as much as some more slots.
@@ -93,7 +93,7 @@ class Remembering(NamedTuple):
         )
         rests /= spread.astype(rests.dtype)
         factor, noise = self._factor(rests)
-        to_error = spread / (1 - np.einsum("ij,ij->i", factor, factor, dtype=float))
+        to_error = error_gains(spread, factor)
         usual = noise * spread * to_error / observed
         weights = self._weights(usual, usual) * to_error**2
         codes = self.backend.product(Operand(rests, single=True), factor)

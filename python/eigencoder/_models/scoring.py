@@ -71,6 +71,11 @@ def errors_of(graph: Graph) -> str:
     return next(node.inputs[0] for node in graph.nodes if node.name == SCORE)
 
 
+def error_gains(spread: Array, factor: Array) -> Array:
+    """From what a memory leaves unexplained to the error, without a slot's own part in it."""
+    return spread / (1 - np.einsum("ij,ij->i", factor, factor, dtype=float))
+
+
 def scoring_network(
     reference: Reference, models: list[Network], gap_costs: Array, gaps: bool, offset: float = 0.0
 ) -> Network:
@@ -89,10 +94,7 @@ def scoring_network(
         "offset": np.array([-offset, 0.0]),
     }
     if memory:
-        # A slot's own part in what is explained of it comes out again.
-        gain = memory.spread / (
-            1 - np.einsum("ij,ij->i", memory.factor, memory.factor, dtype=float)
-        )
+        gain = error_gains(memory.spread, memory.factor)
         named["to_rest"] = np.array([ones, -TRUST * ones]) / memory.spread
         named["to_expected"] = np.array([TRUST * ones, memory.spread - gain, gain])
         named["to_errors"] = np.array([ones, memory.distance_weights])

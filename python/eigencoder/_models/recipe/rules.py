@@ -5,8 +5,6 @@ import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from ..._backends import has_bfloat16
 from ..._backends.spec import Settings
 from ..._data.scaling import Space, choose_space
@@ -82,11 +80,12 @@ class Rules:
         """For a table with levels or dates, whose layout it also settles."""
         fields = self.facts.fields
         assert fields is not None
-        rooms = np.array([max(field.room, field.kind == "levels") for field in fields])
-        space = choose_space(survey, self.choose("scale", "feature")).with_codes(rooms)
+        space = choose_space(survey, self.choose("scale", "feature")).with_codes(fields)
         if self.layout is None:
             sample = scaled_values(self.facts.sample().scaled(space.scaling).examples.inputs)
-            each = math.ceil(_RAMPS_IN_ALL / max(int(np.count_nonzero(rooms == 0)), 1))
+            each = math.ceil(
+                _RAMPS_IN_ALL / max(sum(field.kind != "levels" for field in fields), 1)
+            )
             ramps = min(each, _MOST_RAMPS)
             self.use(lay_out(fields, space, sample, ramps, histograms, self.single))
         return space
