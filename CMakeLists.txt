@@ -93,6 +93,7 @@ foreach(isa IN LISTS EIGENCODER_ISAS)
     cpp/linear/strip_scatter.cpp
     cpp/linear/tridiagonal.cpp
     cpp/network/inference.cpp
+    cpp/network/pictures/correlation.cpp
     cpp/network/program.cpp
     cpp/network/trainer.cpp
     ${ops})

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.special
 
 from eigencoder._graph import ops
-from eigencoder._graph.ops.dense import LEAKY_SLOPE
+from eigencoder._graph.ops.activation import LEAKY_SLOPE
 from eigencoder._models.export import RESULT
 
 

@@ -77,7 +77,7 @@ TrainingSettings settings_of(const Options& options) {
       .bfloat16 = options.flag("bfloat16"),
       .batch_size = options.integer("batch_size"),
       .optimizer = options.choice<Optimizer>("optimizer",
-                                             {{"adam", Optimizer::adam}, {"sgd", Optimizer::sgd}}),
+                                             {{"adam", Optimizer::adam}, {"muon", Optimizer::adam}, {"sgd", Optimizer::sgd}}),
       .momentum = options.number("momentum"),
       .weight_decay = options.number("weight_decay"),
       .weight_elimination = options.number("weight_elimination"),
@@ -101,11 +101,12 @@ std::span<const std::int64_t> rows_of(const Examples& examples, py::handle numbe
 class BoundTrainer {
  public:
   BoundTrainer(const Graph& graph, py::handle tensors, const py::list& trained,
-               const py::list& penalised, py::handle examples, py::handle settings)
+               const py::list& penalised, const py::list& orthogonal, py::handle examples, py::handle settings)
       : shapes_(tensor_views(tensors)), settings_(settings_of(options_of(settings))) {
     std::vector<Role> roles(shapes_.size(), Role::fixed);
     for (const py::handle place : trained) roles[tensor_place(place)] = Role::trained;
     for (const py::handle place : penalised) roles[tensor_place(place)] = Role::penalised;
+    for (const py::handle place : orthogonal) roles[tensor_place(place)] = Role::orthogonal;
     for (Index i = 0; i < std::ssize(roles); ++i) {
       if (roles[i] != Role::fixed) trained_.push_back(i);
     }
@@ -263,10 +264,9 @@ struct BoundGraph {
   }
 
   [[nodiscard]] std::unique_ptr<BoundTrainer> trainer(py::handle tensors, const py::list& trained,
-                                                      const py::list& penalised,
-                                                      py::handle examples,
+                                                      const py::list& penalised, const py::list& orthogonal, py::handle examples,
                                                       py::handle settings) const {
-    return std::make_unique<BoundTrainer>(graph, tensors, trained, penalised, examples, settings);
+    return std::make_unique<BoundTrainer>(graph, tensors, trained, penalised, orthogonal, examples, settings);
   }
 };
 

@@ -56,6 +56,18 @@ struct AlongColumns {
   }
 };
 
+template <class T, int Rows, int Vectors>
+struct AlongPlainColumns {
+  static void run(Strip<const T> a, Strip<const T> b, Index depth, Strip<T> c, Write write) {
+    Tile<T, Rows, Vectors> tile(c, write);
+#pragma GCC unroll 2
+    for (Index k = 0; k < depth; ++k, a.data += a.stride, b.data += b.stride) {
+      tile.add_outer_product(a.data, 1, b.data);
+    }
+    tile.store(c);
+  }
+};
+
 }  // namespace
 
 template <class T>
@@ -92,6 +104,18 @@ void multiply_transposed(std::span<const PanelPair<T>> pairs, Index depth, Index
   });
 }
 
+template <class T>
+void multiply_transposed_in_place(Strip<const T> a, Strip<const T> b, Index depth, Index rows,
+                                  Index cols, Strip<T> c, Write write) {
+  for_tiles<AlongPlainColumns, T>({0, rows}, cols, [&](const auto kernel, Index row) {
+    kernel({a.data + row, a.stride}, b, depth, {c.data + row * c.stride, c.stride}, write);
+  });
+}
+
+template void multiply_transposed_in_place(Strip<const float>, Strip<const float>, Index, Index,
+                                           Index, Strip<float>, Write);
+template void multiply_transposed_in_place(Strip<const double>, Strip<const double>, Index, Index,
+                                           Index, Strip<double>, Write);
 template void multiply(const PanelMatrix<float>&, Range, Range, Strip<const float>, Index,
                        Strip<float>, Lookahead*, Write);
 template void multiply(const PanelMatrix<double>&, Range, Range, Strip<const double>, Index,

@@ -63,4 +63,9 @@ template <class T>
 void multiply_transposed(std::span<const PanelPair<T>> pairs, Index depth, Index rows, Index cols,
                          Strip<SumOf<T>> c, Write write = Write::replace);
 
+// The same for one pair of row-major matrices.
+template <class T>
+void multiply_transposed_in_place(Strip<const T> a, Strip<const T> b, Index depth, Index rows,
+                                  Index cols, Strip<T> c, Write write);
+
 }  // namespace eigencoder

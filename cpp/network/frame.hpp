@@ -7,6 +7,7 @@
 #include "kernels/factor.hpp"
 #include "kernels/random.hpp"
 #include "kernels/transfer.hpp"
+#include "network/pictures/grid.hpp"
 #include "network/spec.hpp"
 #include "runtime/team.hpp"
 
@@ -39,6 +40,12 @@ struct Value {
   const Table* sparse = nullptr;
   bool sparse_gaps = false;  // its NaN stands for zero
   bool reads_sparse = false;
+  // Pictures have a grid, and a frame holds them in place of a matrix. Those that are never read
+  // at the same time share a slot: their values in inference, and their deltas in training.
+  Grid grid;
+  Index slot = 0;
+
+  [[nodiscard]] bool holds_pictures() const { return grid.channels > 0; }
 };
 
 // An op's use of a value that it passes a gradient back to.
@@ -48,6 +55,18 @@ struct Edge {
   Index delta = -1;  // its place in a frame; none if the source needs no gradient
 
   [[nodiscard]] bool carries_gradient() const { return delta >= 0; }
+};
+
+// The same for pictures, whose users add up their gradients in one delta.
+template <class Word>
+struct PictureEdge {
+  const Value<Word>* source = nullptr;
+  Index writer = 0;  // counts from one in the order of the nodes; none for zero
+
+  [[nodiscard]] bool carries_gradient() const { return writer > 0; }
+  [[nodiscard]] Write write() const {
+    return writer == source->gradient_writers ? Write::replace : Write::add;
+  }
 };
 
 struct Chunk {
@@ -72,6 +91,9 @@ class Frame {
   Index capacity = 0;
   std::vector<Factor<Word>> values;
   std::vector<Factor<Word>> deltas;
+  std::vector<Scratch<T>> slots;
+  std::vector<Scratch<T>> kept_pictures;  // in training, by value
+  Workspace workspace;
 
   [[nodiscard]] Index rows() const { return chunk.rows.size(); }
   [[nodiscard]] Team& team() const { return *chunk.team; }
@@ -83,6 +105,11 @@ class Frame {
   Factor<Word>& operator[](const Edge<Word>& edge) { return values[edge.source->index]; }
   Factor<Word>& delta(const Value<Word>& value) { return deltas[value.index]; }
   Factor<Word>& delta(const Edge<Word>& edge) { return deltas[edge.delta]; }
+
+  T* pictures(const Value<Word>& value) {
+    return (kept_pictures.empty() ? slots[value.slot] : kept_pictures[value.index]).data();
+  }
+  T* picture_deltas(const Value<Word>& value) { return slots[value.slot].data(); }
 
   // An op reports each block that it has written, while that is still in cache. A block starts at
   // a panel and at an even row.

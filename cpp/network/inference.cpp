@@ -20,14 +20,18 @@ class BlockInference final : public Inference {
     Team team(resources_for(work(), resources));
     const Index step = block_height(team);
     const bool prepared = program_.prepare({rows_, step}, team);
+    program_.read_weights(team);
     const auto carry = [&](Range block, Frame<T>& frame, Team& crew, Lookahead* lookahead) {
       frame.chunk = {&examples_, {block}, block.begin, RandomField(seed), 0, &crew, lookahead};
       program_.forward(frame);
       unpack(frame[program_.result()], output, block, undo);
     };
-    if (step == rows_) {
+    if (step == rows_ || program_.picture_bytes() > kLargestOwnPicture) {
       Frame<T> frame = program_.frame(step);
-      carry({0, rows_}, frame, team, nullptr);
+      for (Index block = 0; block * step < rows_; ++block) {
+        if (block > 0) team.checkpoint();
+        carry(nth_block(block, step, rows_), frame, team, nullptr);
+      }
       return prepared && frame.finite;
     }
     const Index tiles = 1 + step * program_.work().weights / (kTileRows * kPanelWidth<T> * 256);
@@ -44,6 +48,9 @@ class BlockInference final : public Inference {
   }
 
  private:
+  // The threads share a larger one, so that the memory does not grow with their number.
+  static constexpr Index kLargestOwnPicture = 2 << 20;
+
   struct alignas(kCacheLineBytes) Padded {
     Frame<T> frame;
   };
@@ -54,6 +61,10 @@ class BlockInference final : public Inference {
     const Work work = program_.work();
     const bool cached = work.weights * sizeof(T) < 400'000;
     constexpr Index kTallest = 96;
+    if (const Index bytes = program_.picture_bytes(); bytes > 0) {
+      const Index tallest = std::clamp<Index>(kLargestOwnPicture / bytes, 1, kTallest);
+      return ceil_div(rows_, round_up(ceil_div(rows_, tallest), team.size()));
+    }
     if (rows_ == 1 || (!cached && rows_ <= kTallest && 2 * work.serial <= work.weights))
       return rows_;
     // Each column of a block is a run of memory in column-major data, and short runs are slow.

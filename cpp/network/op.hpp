@@ -19,6 +19,7 @@ struct Work {
   Index weights = 0;  // in products with tensors
   Index serial = 0;   // the part of those that threads cannot share by columns
   Index total = 0;    // with padding and overheads
+  Index sliding = 0;  // the part of the total in which weights serve many pixels
 };
 
 // Reading a weight costs about as much as this many multiply-adds with it.
@@ -114,8 +115,7 @@ class Binder {
 
   // An input that gets no gradient.
   Value<Word>& input(Index place) {
-    expect(place < input_count(), "an op lacks an input");
-    return wiring_.values[inputs_[place]];
+    return source_at(place, false);
   }
 
   Edge<Word> edge(Index place) {
@@ -126,6 +126,19 @@ class Binder {
     source.deferred = true;
     wiring_.extra_deltas.push_back(source.index);
     return {&source, std::ssize(wiring_.values) + std::ssize(wiring_.extra_deltas) - 1};
+  }
+
+  PictureEdge<Word> picture_edge(Index place) {
+    Value<Word>& source = source_at(place, true);
+    output.differentiated |= source.differentiated;
+    return {&source, source.differentiated ? ++source.gradient_writers : 0};
+  }
+
+  void write_pictures(Grid grid) {
+    expect(grid.channels <= std::numeric_limits<int>::max() * Index{1024} / grid.pixels(),
+           "the pictures are too large");
+    output.grid = grid;
+    output.width = grid.pixels() * grid.channels;
   }
 
   // Makes the output a loss, whose forward pass writes the gradient in its first input.
@@ -168,6 +181,13 @@ class Binder {
   }
 
  private:
+  Value<Word>& source_at(Index place, bool pictures) {
+    expect(place < input_count(), "an op lacks an input");
+    Value<Word>& source = wiring_.values[inputs_[place]];
+    expect(source.holds_pictures() == pictures, "an op gets rows for pictures, or the reverse");
+    return source;
+  }
+
   [[nodiscard]] Index place_of(std::string_view name) const {
     const Index place = options.integer(name);
     expect(place >= 0 && place < std::ssize(tensors.given),
@@ -198,6 +218,9 @@ class Op {
 
   // Called once, before any chunk. Returns false if it met a value that is not finite.
   virtual bool prepare(Load /*load*/, Team& /*team*/) { return true; }
+
+  // For an op that keeps its weights in a form of its own: called whenever they have changed.
+  virtual void read_weights() {}
 
   // Writes the output, and reports its blocks to the frame.
   virtual void forward(Frame<Word>& /*frame*/) const {}

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "network/op.hpp"
+#include "network/orthogonal.hpp"
 
 namespace eigencoder {
 
@@ -12,6 +13,7 @@ struct Parameter {
   PanelMatrix<SumOf<Word>> velocity;     // momentum, or Adam's first moment
   PanelMatrix<SumOf<Word>> mean_square;  // Adam's second moment
   bool penalised = false;
+  bool orthogonal = false;
 };
 
 template <class T>
@@ -50,7 +52,7 @@ class Update {
  public:
   // `step` counts from 1.
   Update(const TrainingSettings& settings, double rate, Index step)
-      : adam_(settings.optimizer == Optimizer::adam), momentum_(static_cast<T>(settings.momentum)) {
+      : adam_(settings.optimizer == Optimizer::adam), momentum_(static_cast<T>(settings.momentum)), plain_rate_(static_cast<T>(rate)) {
     if (adam_) {
       // Both bias corrections fold into the rate and epsilon.
       const double correction = std::sqrt(1 - std::pow(kSquaresDecay, step));
@@ -64,6 +66,28 @@ class Update {
   void apply(Parameter<Word>& parameter, const ParameterBlock& block, const T* gradient) const {
     descend(parameter, block, gradient);
     parameter.value.refresh(block.rows, block.cols);
+  }
+
+  // In the place of `apply`, for a whole matrix. It overwrites the gradient.
+  template <class Word>
+  void apply_orthogonal(Parameter<Word>& parameter, PanelMatrix<T>& gradient) const {
+    const Range rows{0, gradient.rows()};
+    const Range cols{0, gradient.cols()};
+    for_each_vector<T>(rows, cols,
+                       [momentum = momentum_, g = gradient.view(),
+                        velocity = parameter.velocity.view()](Index row, Index col) {
+                         const Vec<T> own = g.load(row, col);
+                         const Vec<T> moved = fma(velocity.load(row, col), momentum, own);
+                         velocity.store(row, col, moved);
+                         g.store(row, col, fma(moved, momentum, own));
+                       });
+    const PanelMatrix<T> direction = orthogonalised(gradient);
+    const T descent = -plain_rate_ * kOrthogonalSize * std::sqrt(static_cast<T>(std::max(rows.end, cols.end)));
+    for_each_vector<T>(
+        rows, cols, [descent, keep = 1 - plain_rate_ * kOrthogonalDecay, d = direction.view(), w = parameter.value.view()](Index row, Index col) {
+          w.store(row, col, fma(d.load(row, col), descent, w.load(row, col) * keep));
+        });
+    parameter.value.refresh(rows, cols);
   }
 
  private:
@@ -111,11 +135,14 @@ class Update {
     });
   }
 
+  static constexpr T kOrthogonalSize = 0.2;  // of an entry's step, which is then about Adam's
+  static constexpr T kOrthogonalDecay = 0.1;  // steps of one size would let the weights grow
   static constexpr double kSquaresDecay = 0.999;
   static constexpr double kEpsilon = 1e-8;
 
   bool adam_;
   T momentum_;
+  T plain_rate_;
   T rate_ = 0;
   T epsilon_ = 0;
 };

@@ -26,14 +26,17 @@ Program<Word>::Program(const Graph& graph, const Tensors<Word>& tensors, const E
     Binder<Word> binder(graph[index], index, tensors, examples, wiring_);
     binder.output.op = factory_of<Word>(graph[index].op)(binder);
   }
+  expect(!result().holds_pictures(), "a graph's result must be rows");
   mark_needed(graph);
+  if (std::ranges::any_of(wiring_.values, &Value<Word>::holds_pictures)) share_slots(graph);
   for (const Edge<Word>& edge : wiring_.loss_edges) {
     // Trimming has yet to say which rows count.
     wiring_.values[edge.source->index].deferred |= trim_fraction > 0;
   }
   for (const Value<Word>& value : wiring_.values) {
     const Work own = value.op->work();
-    work_ = {work_.weights + own.weights, work_.serial + own.serial, work_.total + own.total};
+    work_ = {work_.weights + own.weights, work_.serial + own.serial, work_.total + own.total,
+ work_.sliding + own.sliding};
   }
 }
 
@@ -51,6 +54,39 @@ void Program<Word>::mark_needed(const Graph& graph) {
 }
 
 template <class Word>
+void Program<Word>::share_slots(const Graph& graph) {
+  std::vector<Index> last_use(graph.size());
+  for (const Value<Word>& value : wiring_.values) {
+    if (!value.needed) continue;
+    for (const Index input : graph[value.index].inputs) last_use[input] = value.index;
+  }
+  std::vector<Index> busy_until;
+  for (Value<Word>& value : wiring_.values) {
+    if (!value.needed || !value.holds_pictures()) continue;
+    expect(!value.differentiated || value.gradient_writers > 0, "a picture leads to no loss");
+    const auto free = std::ranges::find_if(busy_until, [&](Index end) { return end < value.index; });
+    value.slot = free - busy_until.begin();
+    busy_until.resize(std::max(std::ssize(busy_until), value.slot + 1));
+    slot_entries_.resize(busy_until.size());
+    busy_until[value.slot] = last_use[value.index];
+    slot_entries_[value.slot] = std::max(slot_entries_[value.slot], value.grid.template place<T>(1));
+  }
+}
+
+template <class Word>
+Index Program<Word>::picture_bytes() const {
+  return slot_entries_.empty() ? 0 : std::ranges::max(slot_entries_) * Index{sizeof(T)};
+}
+
+template <class Word>
+void Program<Word>::read_weights(Team& team) {
+  if (work_.sliding == 0) return;
+  team.run(std::ssize(wiring_.values), kElementWork * work_.weights, [&](Index i, int /*thread*/) {
+    if (wiring_.values[i].needed) wiring_.values[i].op->read_weights();
+  });
+}
+
+template <class Word>
 bool Program<Word>::prepare(Load load, Team& team) {
   bool finite = true;
   for (Value<Word>& value : wiring_.values) finite &= value.op->prepare(load, team);
@@ -62,6 +98,7 @@ Frame<Word> Program<Word>::frame(Index capacity) const {
   // A transposed product reads whole squares of lanes, and only training has those.
   const Contents contents = training_ ? Contents::zeros : Contents::unset;
   const auto matrix = [&](const Value<Word>& value, bool wanted) {
+    wanted &= !value.holds_pictures();
     return wanted ? Factor<Word>(PanelMatrix<T>(capacity, value.width, contents)) : Factor<Word>();
   };
   Frame<Word> frame;
@@ -73,6 +110,11 @@ Frame<Word> Program<Word>::frame(Index capacity) const {
   }
   for (const Index index : wiring_.extra_deltas) {
     frame.deltas.push_back(matrix(wiring_.values[index], true));
+  }
+  for (const Index entries : slot_entries_) frame.slots.emplace_back(capacity * entries);
+  if (!training_ || slot_entries_.empty()) return frame;
+  for (const Value<Word>& value : wiring_.values) {
+    frame.kept_pictures.emplace_back(value.grid.template place<T>(capacity));
   }
   return frame;
 }

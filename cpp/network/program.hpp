@@ -17,8 +17,13 @@ class Program {
   [[nodiscard]] const Value<Word>& result() const { return wiring_.values.back(); }
   [[nodiscard]] Work work() const { return work_; }
 
+  // The most that one value takes for the pictures of one row.
+  [[nodiscard]] Index picture_bytes() const;
+
   // Returns false if it met a value that is not finite.
   bool prepare(Load load, Team& team);
+  // Needed before a pass, and again whenever the weights have changed.
+  void read_weights(Team& team);
   [[nodiscard]] Frame<Word> frame(Index capacity) const;
 
   void forward(Frame<Word>& frame) const;
@@ -31,6 +36,7 @@ class Program {
 
  private:
   void mark_needed(const Graph& graph);
+  void share_slots(const Graph& graph);
   void trim(Frame<Word>& frame) const;
   void complete_delta(Frame<Word>& frame, const Value<Word>& value) const;
 
@@ -38,6 +44,7 @@ class Program {
   bool training_;
   double trim_fraction_;
   Work work_;
+  std::vector<Index> slot_entries_;  // for one row
 };
 
 }  // namespace eigencoder

@@ -101,7 +101,7 @@ struct TrainingSettings {
   std::uint64_t seed = 0;
 };
 
-// What training does with a tensor.
-enum class Role : std::uint8_t { fixed, trained, penalised };
+// What training does with a tensor. An orthogonal one is penalised too, and takes Muon's steps.
+enum class Role : std::uint8_t { fixed, trained, penalised, orthogonal };
 
 }  // namespace eigencoder

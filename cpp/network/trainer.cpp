@@ -19,7 +19,7 @@ struct Plan {
   // A tiny step gives a second thread nothing worth its wait.
   bool shared;
 
-  Plan(const TrainingSettings& settings, Work row) {
+  Plan(const TrainingSettings& settings, Work row, Index picture_bytes) {
     const Index batch = settings.batch_size;
     constexpr Index kNarrowWeights = 40'000;
     constexpr Index kSmallestSharedStep = 200'000;
@@ -31,6 +31,12 @@ struct Plan {
     // Trimming ranks the whole batch at once.
     chunk_rows = settings.trim_fraction > 0 ? batch : ceil_div(batch, chunks);
     lanes = narrow ? std::min(ceil_div(batch, chunk_rows), kMostLanes) : 1;
+    if (picture_bytes == 0 || settings.trim_fraction > 0) return;
+    // Two threads do best with a lane each. A chunk's pictures should stay in the last cache.
+    constexpr Index kChunkBytes = 4 << 20;
+    lanes = std::min<Index>(batch, 2);
+    const Index tallest = std::max<Index>(1, kChunkBytes / picture_bytes);
+    chunk_rows = ceil_div(batch, round_up(ceil_div(batch, tallest), lanes));
   }
 };
 
@@ -64,8 +70,8 @@ class PanelTrainer final : public Trainer {
         parameters_(tensors.size()),
         packed_(tensors.size()),
         program_(graph, {tensors, roles, packed_}, examples, settings.trim_fraction),
-        work_per_row_(std::max<Index>(1, program_.work().weights)),
-        plan_(settings, program_.work()),
+        work_per_row_(std::max<Index>(1, program_.work().weights + program_.work().sliding)),
+        plan_(settings, program_.work(), program_.picture_bytes()),
         penalty_(settings) {
     for (Index i = 0; i < std::ssize(tensors); ++i) {
       Parameter<Word>& parameter = parameters_[i];
@@ -74,7 +80,9 @@ class PanelTrainer final : public Trainer {
       if (roles[i] == Role::fixed) continue;
       parameter.velocity = PanelMatrix<T>(tensors[i].rows, tensors[i].cols);
       parameter.mean_square = PanelMatrix<T>(tensors[i].rows, tensors[i].cols);
-      parameter.penalised = roles[i] == Role::penalised;
+      parameter.penalised = roles[i] >= Role::penalised;
+      parameter.orthogonal = roles[i] == Role::orthogonal;
+      if (parameter.orthogonal) orthogonal_.push_back(i);
       trained_.push_back(i);
       add_blocks(i);
     }
@@ -95,7 +103,7 @@ class PanelTrainer final : public Trainer {
     program_.prepare({settings.batch_size, plan_.chunk_rows}, alone);
     lanes_.resize(plan_.lanes);
     for (Lane& lane : lanes_) lane.frame = program_.frame(plan_.chunk_rows);
-    if (plan_.chunk_rows < settings.batch_size) allocate_gradients();
+    if (plan_.chunk_rows < settings.batch_size || !orthogonal_.empty()) allocate_gradients();
   }
 
   double train(const Examples& examples, std::span<const std::int64_t> order,
@@ -112,10 +120,11 @@ class PanelTrainer final : public Trainer {
           order.data()};
       const RandomField random = RandomField(settings_.seed).split(steps_taken + step);
       const Update<T> update(settings_, rates[step], steps_taken + step + 1);
-      loss += batch.size() <= plan_.chunk_rows
+      program_.read_weights(team);
+      loss += batch.size() <= plan_.chunk_rows && orthogonal_.empty()
                   ? fused_step(examples, batch, next, random, update, team)
                   : chunked_step(examples, batch, random, update, team);
-      if (step % kStepsPerCheck == 0) team.checkpoint();
+      if (step % kStepsPerCheck == 0 || program_.work().sliding > 0) team.checkpoint();
     }
     return loss;
   }
@@ -124,6 +133,7 @@ class PanelTrainer final : public Trainer {
                    Resources resources) override {
     allocate_gradients();
     Team team(resources_for(3 * examples.inputs.rows * work_per_row_, resources));
+    program_.read_weights(team);
     const double loss =
         accumulate(examples, {{0, examples.inputs.rows}}, RandomField(settings_.seed), team,
                    [](const ParameterBlock& /*block*/, const T* /*gradient*/) {});
@@ -139,7 +149,8 @@ class PanelTrainer final : public Trainer {
     const FlushDenormals flush;
     const Index count = std::min(std::ssize(rows), plan_.chunk_rows);
     Team team(resources_for(count * work_per_row_, resources));
-    const auto residuals_of = [&](const auto& program, auto& frame) {
+    const auto residuals_of = [&](auto& program, auto& frame) {
+      program.read_weights(team);
       frame.chunk = {&examples, {{0, count}, rows.data()}, 0, RandomField(settings_.seed), 1,
                      &team};
       program.forward(frame);
@@ -199,7 +210,8 @@ class PanelTrainer final : public Trainer {
   // Calls body on every square of every trained parameter, and its number.
   template <class Body>
   void for_squares(Team& team, Index work_per_weight, const Body& body) const {
-    team.run(std::ssize(blocks_), work_per_row_ * work_per_weight, [&](Index task, int /*thread*/) {
+    const Index work = program_.work().weights * work_per_weight;
+    team.run(std::ssize(blocks_), work, [&](Index task, int /*thread*/) {
       const ParameterBlock& block = blocks_[task];
       Index square = first_squares_[task];
       for (Index row = block.rows.begin; row < block.rows.end; row += kWidth) {
@@ -237,10 +249,17 @@ class PanelTrainer final : public Trainer {
 
   double chunked_step(const Examples& examples, RowSelection batch, RandomField random,
                       const Update<T>& update, Team& team) {
-    return accumulate(examples, batch, random, team,
-                      [&](const ParameterBlock& block, const T* gradient) {
-                        update.apply(parameters_[block.parameter], block, gradient);
-                      });
+    const double loss = accumulate(
+        examples, batch, random, team, [&](const ParameterBlock& block, const T* gradient) {
+          Parameter<Word>& parameter = parameters_[block.parameter];
+          if (!parameter.orthogonal) update.apply(parameter, block, gradient);
+        });
+    if (orthogonal_.empty()) return loss;
+    team.run(std::ssize(orthogonal_), kOrthogonalWork * program_.work().weights, [&](Index task, int /*thread*/) {
+      const Index tensor = orthogonal_[task];
+      update.apply_orthogonal(parameters_[tensor], lanes_.front().gradients[tensor]);
+    });
+    return loss;
   }
 
   static T* gradient_of(Lane& lane, const ParameterBlock& block) {
@@ -268,8 +287,9 @@ class PanelTrainer final : public Trainer {
         team.checkpoint(thread);
       }
     };
-    if (lanes == 1) {
-      run_lane(0, team, 0);
+    // Ops on pictures can share a chunk among many threads, for the same sums.
+    if (lanes == 1 || (program_.work().sliding > 0 && team.size() != lanes)) {
+      for (Index lane = 0; lane < lanes; ++lane) run_lane(lane, team, 0);
     } else {
       team.run(lanes, 3 * batch.size() * work_per_row_, [&](Index lane, int thread) {
         Team alone;
@@ -292,6 +312,7 @@ class PanelTrainer final : public Trainer {
 
   // Updating a weight costs about as much as this many multiply-adds in a product.
   static constexpr Index kUpdateWork = 16;
+  static constexpr Index kOrthogonalWork = 256;
   // Long steps check within themselves; for short ones, reading the clock is a cost.
   static constexpr Index kStepsPerCheck = 16;
 
@@ -299,6 +320,7 @@ class PanelTrainer final : public Trainer {
   std::vector<Parameter<Word>> parameters_;
   std::vector<const Factor<Word>*> packed_;
   std::vector<Index> trained_;
+  std::vector<Index> orthogonal_;
   Program<Word> program_;
   // With bfloat16: the same graph on the same weights, before they are rounded.
   std::vector<const Factor<T>*> unrounded_values_;

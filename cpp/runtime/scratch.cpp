@@ -7,6 +7,10 @@
 #include <cstdlib>
 #include <mutex>
 
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
 namespace eigencoder {
 namespace {
 
@@ -102,11 +106,23 @@ void enforce_bound(const ScratchShelf& in_use) {
 
 }  // namespace
 
+void* new_block(std::size_t bytes) {
+  void* block = malloc_or_throw(bytes);
+#ifdef __linux__
+  // Small pages of a large picture take longer to fault in than a layer takes to fill them.
+  constexpr std::size_t kHugePage = 2UL << 20U;
+  if (void* start = block; bytes >= 2 * kHugePage && std::align(kHugePage, 1, start, bytes)) {
+    madvise(start, bytes, MADV_HUGEPAGE);
+  }
+#endif
+  return block;
+}
+
 ScratchBlock take_from_shelf(std::size_t bytes) {
   bytes = standard_size(bytes);
   ScratchShelf& shelf = own_shelf();
   void* block = shelf.take(bytes);
-  return {block != nullptr ? block : malloc_or_throw(bytes), {&shelf, bytes}};
+  return {block != nullptr ? block : new_block(bytes), {&shelf, bytes}};
 }
 
 void return_to_shelf(ScratchShelf& shelf, void* block, std::size_t bytes) noexcept {

@@ -31,6 +31,7 @@ struct ReturnScratch {
 using ScratchBlock = std::unique_ptr<void, ReturnScratch>;
 
 ScratchBlock take_from_shelf(std::size_t bytes);
+void* new_block(std::size_t bytes);
 
 inline void* malloc_or_throw(std::size_t bytes) {
   void* block = std::malloc(bytes);
@@ -46,8 +47,8 @@ inline ScratchBlock take_scratch(std::size_t bytes) {
 #else
   constexpr std::size_t kLargestKept = 16UL << 20U;
 #endif
-  if (bytes < kSmallestKept || bytes > kLargestKept) return {malloc_or_throw(bytes), {}};
-  return take_from_shelf(bytes);
+  if (bytes < kSmallestKept) return {malloc_or_throw(bytes), {}};
+  return bytes > kLargestKept ? ScratchBlock(new_block(bytes)) : take_from_shelf(bytes);
 }
 
 // An array that starts on a cache line and may hold anything. Any thread may destroy it.
@@ -70,6 +71,24 @@ class Scratch {
 
   ScratchBlock block_;
   T* data_ = nullptr;
+};
+
+// Memory that several users take in turn, so that it stays in cache. It keeps no contents.
+class Workspace {
+ public:
+  template <class T>
+  T* reserve(Index count) {
+    const Index bytes = count * Index{sizeof(T)};
+    if (bytes > bytes_) {
+      memory_ = Scratch<std::byte>(bytes);
+      bytes_ = bytes;
+    }
+    return reinterpret_cast<T*>(memory_.data());
+  }
+
+ private:
+  Scratch<std::byte> memory_;
+  Index bytes_ = 0;
 };
 
 }  // namespace eigencoder

@@ -12,9 +12,11 @@ if TYPE_CHECKING:
     from . import plot as plot
     from ._config import show_config
     from ._files.onnx import to_onnx
+    from ._layers import Conv1D, Conv2D
     from ._loading import load
     from .anomaly import AnomalyDetector
     from .autoencoder import Autoencoder, DenoisingAutoencoder
+    from .denoiser import ConvDenoiser
     from .pca import PCA, LinearAutoencoder
     from .supervised import DeepClassifier, DeepRegressor
 
@@ -22,6 +24,9 @@ __all__ = [
     "PCA",
     "AnomalyDetector",
     "Autoencoder",
+    "Conv1D",
+    "Conv2D",
+    "ConvDenoiser",
     "DeepClassifier",
     "DeepRegressor",
     "DenoisingAutoencoder",
@@ -36,6 +41,9 @@ __all__ = [
 _HOMES = {
     "AnomalyDetector": "anomaly",
     "Autoencoder": "autoencoder",
+    "Conv1D": "_layers",
+    "Conv2D": "_layers",
+    "ConvDenoiser": "denoiser",
     "DeepClassifier": "supervised",
     "DeepRegressor": "supervised",
     "DenoisingAutoencoder": "autoencoder",

@@ -6,12 +6,14 @@ from typing import Any
 from ._files import container
 from .anomaly import AnomalyDetector
 from .autoencoder import Autoencoder, DenoisingAutoencoder
+from .denoiser import ConvDenoiser
 from .pca import PCA, LinearAutoencoder
 from .supervised import DeepClassifier, DeepRegressor
 
 _ESTIMATORS = (
     AnomalyDetector,
     Autoencoder,
+    ConvDenoiser,
     DeepClassifier,
     DeepRegressor,
     DenoisingAutoencoder,

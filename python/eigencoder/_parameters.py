@@ -40,6 +40,10 @@ def is_sequence(value: Any) -> bool:
     return isinstance(value, _SEQUENCE) or getattr(value, "ndim", 0) == 1
 
 
+def as_list(value: Any) -> list[Any]:
+    return list(value) if is_sequence(value) else [value]
+
+
 def one_of(*options: str | None) -> Rule:
     return Rule(
         lambda value: isinstance(value, _OPTION) and value in options,

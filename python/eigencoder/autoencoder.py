@@ -10,6 +10,7 @@ from ._backends import namespace_of
 from ._backends.spec import UNSCALED, Examples, Table
 from ._data.frames import with_index_of
 from ._data.inputs import as_weights, is_dask, result_type
+from ._data.shapes import row_shape
 from ._data.units import ErrorUnits
 from ._estimators.base import row_wise, transaction
 from ._estimators.network import NetworkEstimator
@@ -34,6 +35,7 @@ class Autoencoder(AutoencoderParameters, NetworkEstimator):
     ----------
     hidden_layer_sizes : sequence of int, default=(256, 32)
         The encoder's widths. The last one is the code, and the decoder mirrors the others.
+        :class:`Conv1D` or :class:`Conv2D` layers may come first.
     tied : bool, default=False
         The decoder uses the encoder's weights, transposed.
     code_activation : str, default="auto"
@@ -50,7 +52,8 @@ class Autoencoder(AutoencoderParameters, NetworkEstimator):
     Attributes
     ----------
     coefs_ : list of arrays of shape (fan_in, fan_out)
-        Encoder, then decoder. A tied decoder has no entry.
+        Encoder, then decoder. A tied decoder has no entry. A convolution and its mirror both have
+        the shape (taps × channels of the finer picture, channels of the coarser one).
     intercepts_ : list of arrays, one per layer
     loss_curve_, validation_curve_ : list of float, one per epoch
     pretrain_curves_ : list of lists of float, one per pretrained layer
@@ -116,6 +119,8 @@ class Autoencoder(AutoencoderParameters, NetworkEstimator):
         return values if possible is None else possible.nearest(values)
 
     def _restored(self, values: Matrix, like: Any, from_codes: bool = False) -> Any:
+        if shape := self._row_shape_ if from_codes else row_shape(like):
+            return values.reshape(len(values), *shape)
         if self._schema_:
             values = self._schema_.decode(self._possible(values), None if from_codes else like)
             values = with_index_of(like, values) if from_codes else values
@@ -166,7 +171,8 @@ class Autoencoder(AutoencoderParameters, NetworkEstimator):
         fills, xp = self._possible(self._outputs(rows)), namespace_of(rows)
         if self._schema_:
             return self._presented(self._schema_.filled(X, fills), X)
-        return self._imputed(xp.where(xp.isnan(rows), fills, rows), X)
+        filled = xp.where(xp.isnan(rows), fills, rows)
+        return self._restored(filled, X) if row_shape(X) else self._imputed(filled, X)
 
     def _losses(self, X: Matrix) -> Matrix:
         """Without a source of rows, which takes longer to set up than a few rows to score."""

@@ -38,6 +38,7 @@ class DeepClassifier(ClassifierMixin, ClassifierParameters, SupervisedNetwork):
     Parameters
     ----------
     hidden_layer_sizes : sequence of int, default=(128, 128)
+        :class:`Conv1D` or :class:`Conv2D` layers may come first.
     input_noise : float, default=0
         The standard deviation of Gaussian noise on the scaled inputs while fine-tuning. Pixels
         are scaled onto [0, 1], and other columns to unit spread. It suits long runs.

@@ -17,6 +17,8 @@ from .spec import Examples, OptimizerState, Settings
 
 _SQUARES_DECAY = 0.999
 _EPSILON = 1e-8
+_ORTHOGONAL_SIZE, _ORTHOGONAL_DECAY = 0.2, 0.1
+_POLYNOMIAL, _ROUNDS = (3.4445, -4.7750, 2.0315), 5
 
 
 def _penalty_gradient(xp: Any, w: Matrix, decay: Any, elimination: Any) -> Matrix:
@@ -53,6 +55,19 @@ def _adam(
     xp.divide(velocity, g, out=g)
     g *= rate
     w -= g
+
+
+def _muon(xp: Any, w: Matrix, g: Matrix, velocity: Matrix, rate: Any, momentum: Any) -> None:
+    """Steps along the momentum with all its singular values brought near one."""
+    velocity *= momentum
+    velocity += g
+    x, (linear, cubic, quintic) = g + momentum * velocity, _POLYNOMIAL
+    squares = (x * x).sum(axis=1, keepdims=True).T.sum(axis=1, keepdims=True)
+    x = x / xp.sqrt(squares + np.finfo(x.dtype).tiny ** 0.5)
+    for _ in range(_ROUNDS):
+        gram = x.T @ x
+        x = linear * x + x @ (cubic * gram + quintic * (gram @ gram))
+    w -= rate * (_ORTHOGONAL_SIZE * max(w.shape) ** 0.5 * x + _ORTHOGONAL_DECAY * w)
 
 
 @remembered
@@ -96,6 +111,7 @@ class ArrayTrainer:
         )
         self._gradients = self._split(self._gradient)
         model.tensors |= self._split(self._values)
+        self._orthogonal = {model.graph.tensors[i] for i in settings.orthogonal(network)}
 
     def _split(self, vector: Matrix) -> dict[str, Matrix]:
         views, start = {}, 0
@@ -155,33 +171,40 @@ class ArrayTrainer:
             name, slope = graph.tensors[place], step.arrays.kernel(_penalty_gradient)
             step.gradients[name] += slope(step.tensors[name], *map(step.dtype, strengths))
 
-    def _by_step(self, rates: Array, steps_taken: int) -> tuple[Array, Array, Array]:
-        """Each step's random key, rate and epsilon. The last two hold Adam's bias corrections."""
-        steps, settings = steps_taken + np.arange(len(rates)), self._settings
+    def _by_step(self, rates: Array, steps_taken: int) -> tuple[Array, ...]:
+        """Each step's random key and rate, then a rate and epsilon with Adam's bias corrections."""
+        steps, settings, plain = steps_taken + np.arange(len(rates)), self._settings, rates
         correction = np.sqrt(1 - _SQUARES_DECAY ** (steps + 1))
         if settings.optimizer != "sgd":
             rates = rates * correction / (1 - settings.momentum ** (steps + 1))
         keys, dtype = random.split(random.key_of(settings.seed), steps), self._model.dtype
-        return keys, rates.astype(dtype), (_EPSILON * correction).astype(dtype)
+        return keys, *(own.astype(dtype) for own in (plain, rates, _EPSILON * correction))
 
-    def _update(self, step: Step, state: Sequence[Matrix], rate: Any, epsilon: Any) -> None:
+    def _update(self, step: Step, name: str, state: Sequence[Matrix], sizes: Sequence[Any]) -> None:
         """``state`` is the values, their gradient, the velocity and the mean square."""
-        momentum = step.dtype(self._settings.momentum)
-        if self._settings.optimizer == "sgd":
+        momentum, (plain_rate, rate, epsilon) = step.dtype(self._settings.momentum), sizes
+        if name in self._orthogonal:
+            _muon(step.xp, *state[:3], plain_rate, momentum)
+        elif self._settings.optimizer == "sgd":
             step.arrays.kernel(_sgd)(*state[:3], rate, momentum)
         else:
             step.arrays.kernel(_adam)(*state, rate, momentum, epsilon)
 
     def train(self, examples: Examples, order: Array, rates: Array, steps_taken: int) -> Any:
         total = self._device.xp.zeros(())
-        state = self._values, self._gradient, self._velocity, self._mean_square
+        state = [self._values, self._gradient, self._velocity, self._mean_square]
+        states = {"all": state}
+        if self._orthogonal:
+            parts = list(map(self._split, state))
+            states = {name: [part[name] for part in parts] for name in self._shapes}
         steps = zip(self._batches(examples, order), *self._by_step(rates, steps_taken), strict=True)
         with self._device.arithmetic():
-            for tables, key, rate, epsilon in steps:
+            for tables, key, *sizes in steps:
                 step = self._step(tables, key)
                 total += self._backpropagate(step, len(tables["inputs"])).sum(dtype=np.float64)
                 self._add_penalties(step)
-                self._update(step, state, rate, epsilon)
+                for name, own in states.items():
+                    self._update(step, name, own, sizes)
         return total
 
     def gradients(self, examples: Examples) -> tuple[float, list[Array]]:

@@ -111,9 +111,9 @@ class CppTrainer:
         (graph, tensors), settings = self._network, self._settings
         # The core takes the seed's 64 bits as a signed integer.
         options = settings._asdict() | {"seed": (settings.seed + 2**63) % 2**64 - 2**63}
-        self._trainer = _compiled(graph, None).handle.trainer(
-            tensors, list(graph.trained), list(graph.penalised), _examples(examples), options
-        )
+        roles = list(graph.trained), list(graph.penalised), settings.orthogonal(self._network)
+        handle = _compiled(graph, None).handle
+        self._trainer = handle.trainer(tensors, *roles, _examples(examples), options)
         if state is not None:
             self._trainer.set_moments(*state)
 

@@ -17,6 +17,7 @@ from .reader import slices
 from .spec import MOST_ROUNDING, Examples, OptimizerState, Settings
 
 _STEPS_PER_LOOK = 512  # at bfloat16's rounding. A look waits for the GPU
+_SIZES = "plain rate", "rate", "epsilon"
 Updates = list[list[Variable]]
 Declare = Callable[[str], Variable]
 
@@ -106,11 +107,11 @@ class RecordedTrainer(ArrayTrainer):
         losses = declare("results")
         losses += self._backpropagate(step, len(losses))
         self._add_penalties(step)
-        updates, rate, epsilon = [[losses]], step.tables["rate"], step.tables["epsilon"]
+        updates, sizes = [[losses]], [step.tables[name] for name in _SIZES]
         for name, gradient in step.gradients.items():
             values = step.tensors[name]
             moments = declare(f"velocity of {name}"), declare(f"squares of {name}")
-            self._update(step, [values, gradient, *moments], rate, epsilon)
+            self._update(step, name, [values, gradient, *moments], sizes)
             updates.append([one for one in (values, *moments) if one.node is not one.home])
         return updates
 
@@ -158,7 +159,7 @@ class RecordedTrainer(ArrayTrainer):
 
     def train(self, examples: Examples, order: Array, rates: Array, steps_taken: int) -> Any:
         batch, xp = self._settings.batch_size, self._device.xp
-        names, columns = ("key", "rate", "epsilon"), self._by_step(rates, steps_taken)
+        names, columns = ("key", *_SIZES), self._by_step(rates, steps_taken)
         by_step = dict(zip(names, map(xp.asarray, columns), strict=True))
         at_once = (
             min(self._batches_at_once, _STEPS_PER_LOOK) if self._narrow else self._batches_at_once

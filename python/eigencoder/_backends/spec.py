@@ -12,6 +12,8 @@ from .._types import Array, Matrix
 
 # Training leaves bfloat16 for good once its rounding makes up this share of the squared residuals.
 MOST_ROUNDING = 0.003
+# For Muon: a first or last layer is better off without it, and its cost is cubic in the width.
+_NARROWEST, _WIDEST = 16, 256
 
 
 class Affine(NamedTuple):
@@ -67,6 +69,13 @@ class Settings(NamedTuple):
     trim_fraction: float = 0.0
     seed: int = 0
     bfloat16: bool = False  # a backend without such products ignores it
+
+    def orthogonal(self, network: Network) -> list[int]:
+        """The places of the tensors that take Muon's steps. The others take Adam's."""
+        if self.optimizer != "muon":
+            return []
+        shapes = ((place, network.tensors[place].shape) for place in network.graph.penalised)
+        return [i for i, shape in shapes if min(shape) >= _NARROWEST and shape[1] <= _WIDEST]
 
 
 class OptimizerState(NamedTuple):

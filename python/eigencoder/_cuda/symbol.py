@@ -155,7 +155,8 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
     def __array_function__(self, function: Any, types: Any, given: Any, named: Any) -> Any:
         if function not in _FUNCTIONS:
             return NotImplemented
-        return Symbol(_FUNCTIONS[function](*given, **named))
+        out = named.pop("out", None)
+        return _result(_FUNCTIONS[function](*given, **named), out)
 
     def __getitem__(self, key: Any) -> Symbol:
         parts = [

@@ -21,7 +21,7 @@ def row_chunks(X: Any) -> Any:
     """X with whole rows in each chunk, and the chunks' sizes known."""
     if np.isnan(X.shape[0]):
         X = X.copy().compute_chunk_sizes()
-    return X if len(X.chunks[1]) == 1 else X.rechunk({1: -1})
+    return _whole_rows(X)
 
 
 def chunks_of(values: Any, like: Any) -> list[Any]:
@@ -47,7 +47,9 @@ def _apply(chunk: Any, function: Callable[[Any], Any], empty: Any) -> Any:
 
 
 def _whole_rows(X: Any) -> Any:
-    return X if is_dask_frame(X) or len(X.chunks[1]) == 1 else X.rechunk({1: -1})
+    if is_dask_frame(X) or X.npartitions == X.numblocks[0]:
+        return X
+    return X.rechunk(dict.fromkeys(range(1, X.ndim), -1))
 
 
 def _pieces(X: Any) -> list[Any]:
@@ -82,7 +84,8 @@ def map_rows(function: Callable[[Any], Any], X: Any, empty: Any) -> Any:
         shared,
         empty,
         chunks=(X.chunks[0], *empty.shape[1:]),
-        drop_axis=[1] * (empty.ndim == 1),
+        drop_axis=list(range(empty.ndim, X.ndim)),
+        new_axis=list(range(X.ndim, empty.ndim)) or None,
         meta=empty,
     )
 
@@ -91,7 +94,7 @@ def _made_up_row(X: Any, schema: Any) -> Any:
     if schema is not None:
         like = X._meta if is_dask_frame(X) else np.empty((0, X.shape[1]), X.dtype)
         return schema.decode(np.zeros((1, len(schema.fields))), like)
-    zeros = np.zeros((1, X.shape[1]), as_matrix(X).dtype)
+    zeros = np.zeros((1, *X.shape[1:]), X.dtype if X.ndim > 2 else as_matrix(X).dtype)
     if not is_dask_frame(X):
         return zeros
     numeric = {name: dtype for name, dtype in X.dtypes.items() if dtype.kind in "biuf"}

@@ -121,6 +121,19 @@ class ColumnStats(NamedTuple):
                 self.single or other.single,
             )
 
+    def pooled(self, channels: int) -> ColumnStats:
+        """Of each channel over all its pixels."""
+        weight, mean, squares, lowest, highest, gaps = (a.reshape(-1, channels) for a in self[:-1])
+        centre = mean[0] + _per_weight((weight * (mean - mean[0])).sum(0), weight.sum(0))
+        squares = (squares + weight * (mean - centre) ** 2).sum(0)
+        extremes = lowest.min(0), highest.max(0)
+        return ColumnStats(weight.sum(0), centre, squares, *extremes, gaps.sum(0), self.single)
+
+    def resized(self, cols: int) -> ColumnStats:
+        """Repeated or cut short, as from channels to all columns and back."""
+        arrays = {name: np.resize(getattr(self, name), cols) for name in self._fields[:-1]}
+        return self._replace(**arrays)
+
     def is_finite(self, gaps_allowed: bool = False) -> bool:
         return all_finite(self.squares) and (gaps_allowed or not np.count_nonzero(self.gaps))
 

@@ -30,9 +30,20 @@ class Readings(NamedTuple):
     rows: int
     measure: Callable[[Array], ColumnStats]  # the statistics of the cells, clamped between limits
     tolerance: float = 1.0  # of gaps in a tail, beside the usual
+    channels: int = 0  # if set, all pixels of a channel must be scaled alike
 
     def within(self, limits: Array) -> ColumnStats:
         return self.stats if self.stats.lies_within(limits) else self.measure(limits)
+
+    def by_channel(self) -> Readings:
+        """As a table with a row for each pixel."""
+        channels, cols = self.channels, self.sample.shape[1]
+        return Readings(
+            self.stats.pooled(channels),
+            scattered(self.sample.reshape(-1, channels), sample_size(channels)),
+            self.rows * cols // channels,
+            lambda limits: self.measure(np.tile(limits, cols // channels)).pooled(channels),
+        )
 
 
 class Survey(NamedTuple):
@@ -53,6 +64,9 @@ class Survey(NamedTuple):
                 limited = table.within(limits)
                 if shares_one_range(limited):
                     return cls._first(limited if scale else stats, limits, True)
+        if table.channels:
+            own = cls.of(table.by_channel(), scale and "feature")._replace(pixels=False)
+            return own.resized(sample.shape[1])
         if scale is None:
             nothing = np.zeros(len(stats.mean))  # no stream follows a survey that scales nothing
             return cls(stats, stats.bounds, False, nothing, nothing)
@@ -65,6 +79,11 @@ class Survey(NamedTuple):
     def _first(cls, stats: ColumnStats, limits: Array, pixels: bool) -> Survey:
         return cls(stats, limits, pixels, np.zeros(len(stats.mean)), stats.std * stats.varies)
 
+    def resized(self, cols: int) -> Survey:
+        limits = np.array([np.resize(side, cols) for side in self.limits])
+        strays, first = np.resize(self.strays, cols), np.resize(self.first_spread, cols)
+        return Survey(self.stats.resized(cols), limits, self.pixels, strays, first)
+
     @property
     def runs_away(self) -> Array:
         """Which columns of a stream have spread far beyond their first rows, as time does."""
@@ -72,6 +91,9 @@ class Survey(NamedTuple):
 
     def extended(self, batch: Readings, vouch: Vouch | None = None) -> Survey:
         """With a stream's next rows, which are judged beside those that came before."""
+        if batch.channels and not self.pixels:
+            own = self.resized(batch.channels).extended(batch.by_channel())
+            return own.resized(batch.sample.shape[1])
         seen, stats = self.stats, batch.stats
         merged = seen.merge(stats)
         kept = np.exp(-batch.rows / _RECENT_ROWS)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from sklearn.utils import Tags
@@ -11,15 +11,17 @@ from sklearn.utils import Tags
 from .._backends.spec import UNSCALED, Examples, Table
 from .._data.inputs import has_gaps
 from .._data.schema import Schema
+from .._data.shapes import Shape, flat_rows, row_shape, same_grid
 from .._graph.graph import Export, Output
-from .._models.dense import Stack
 from .._models.export import in_user_units
 from .._models.fitted import FittedNetwork, History
 from .._models.graphs import Objective
 from .._models.intake import Intake
 from .._models.parameters import NetworkParameters
 from .._models.recipe import penalty_settings
-from .._parameters import draw_seed
+from .._models.stack import Stack
+from .._models.windows import Window, windows_for
+from .._parameters import as_list, draw_seed
 from .._training.dataset import Dataset
 from .._training.loop import penalty
 from .._types import Array, Matrix
@@ -27,6 +29,9 @@ from .base import Encoder, column_names
 
 
 class NetworkEstimator(Encoder, NetworkParameters):
+    _row_shape_: Shape | None = None
+    _windows_: tuple[Window, ...] = ()
+
     def __eigencoder_state__(self) -> FittedNetwork:
         # The public attributes rule, since users edit and assign them.
         history = History(self.loss_curve_, self.validation_curve_, self.pretrain_curves_)
@@ -38,6 +43,7 @@ class NetworkEstimator(Encoder, NetworkParameters):
         self.coefs_, self.intercepts_, _, layout = fitted.stack
         self._layout_, self._met_gaps_ = layout.tensors if layout else [], fitted.met_gaps
         self.loss_curve_, self.validation_curve_, self.pretrain_curves_ = fitted.history
+        self._row_shape_, self._windows_ = fitted.row_shape, tuple(fitted.stack.windows)
         self.n_iter_ = len(self.loss_curve_)
 
     def __sklearn_tags__(self) -> Tags:
@@ -67,7 +73,10 @@ class NetworkEstimator(Encoder, NetworkParameters):
     def _intake(self, earlier: FittedNetwork | None = None) -> Intake:
         """For training rows."""
         seed = earlier.seed if earlier else draw_seed(self.random_state)
-        return Intake(self, seed, column_names(self), self.missing != "error", self._schema_)
+        # A picture with gaps is more often a mistake than not.
+        gaps = self.missing == "ignore" or (self.missing == "auto" and not self._windows_)
+        form = self._schema_, self._row_shape_, self._windows_
+        return Intake(self, seed, column_names(self), gaps, *form)
 
     def _fitted_intake(self) -> Intake:
         return self._intake(self._fitted_)._replace(gaps=self._accepts_gaps())
@@ -82,8 +91,35 @@ class NetworkEstimator(Encoder, NetworkParameters):
     def _first_rows(self, X: Any, stream: bool = False, **further: Any) -> Matrix:
         """``further`` are the other tables to train on, or None."""
         given = {name: table for name, table in further.items() if table is not None}
-        self._schema_ = self._first_schema(X, stream, given)
-        return self._first_input(X, self._field_type())
+        self._row_shape_ = row_shape(X)
+        self._schema_ = None if self._row_shape_ else self._first_schema(X, stream, given)
+        rows = self._first_input(X, self._field_type())
+        self._windows_ = tuple(self._first_windows(self._expected_shape() or rows.shape[1:]))
+        if self._windows_ and self._schema_:
+            raise ValueError("Convolutional layers need numbers, but X has categories or dates.")
+        return rows
+
+    def _first_windows(self, shape: Shape) -> list[Window]:
+        return windows_for(as_list(self.hidden_layer_sizes), shape)
+
+    def _expected_shape(self) -> Shape | None:
+        given = self.input_shape
+        return self._row_shape_ if given is None else tuple(map(int, as_list(given)))
+
+    def _as_rows(self, X: Any, name: str, dtype: Any) -> Matrix:
+        found, expected = row_shape(X), self._expected_shape()
+        rows = super()._as_rows(flat_rows(X, name) if found else X, name, dtype)
+        if expected and not (
+            same_grid(found, expected) if found else rows.shape[1] == math.prod(expected)
+        ):
+            shape = rows.shape[0], *(found or rows.shape[1:])
+            raise ValueError(f"{name} has shape {shape}, but its rows must have shape {expected}.")
+        return rows
+
+    def _refuse(self, X: Matrix, gaps: bool = False, name: str = "X") -> NoReturn:
+        if (shape := self._expected_shape()) and X.shape[1] == self.n_features_in_:
+            name = f"{name} of shape {(X.shape[0], *shape)}"
+        super()._refuse(X, gaps, name)
 
     def _further_rows(self, X: Any, name: str) -> Matrix:
         """To train or validate on."""
@@ -116,12 +152,18 @@ class NetworkEstimator(Encoder, NetworkParameters):
 
     @property
     def _n_features_out(self) -> int:
-        return len(self.intercepts_[self._fitted_.depth - 1])
+        depth = self._fitted_.depth
+        if depth == len(self._windows_):
+            return math.prod(self._windows_[-1].output)
+        return len(self.intercepts_[depth - 1])
 
     def _export(self, *outputs: Output) -> Export:
         core = self._stack().network(self._accepts_gaps())
         network = in_user_units(core, *self._fitted_.scalings())
-        return Export(network, outputs, self._fitted_.single, self._schema_, self._fitted_.possible)
+        fitted = self._fitted_
+        return Export(
+            network, outputs, fitted.single, self._schema_, fitted.possible, fitted.row_shape
+        )
 
     def _loss_and_gradients(
         self, X: Matrix, targets: Matrix | None, loss: str

@@ -9,11 +9,13 @@ from .._backends import to_host
 from .._data.inputs import as_weights, column_labels
 from .._data.labels import as_targets, labelled_rows
 from .._data.schema import Schema
+from .._data.shapes import Shape, same_grid
 from .._models import supervised
 from .._models.fitted import FittedNetwork
 from .._models.intake import Intake
 from .._models.labelled import LabelledRows, Targets
 from .._models.parameters import ClassifierParameters, SupervisedParameters
+from .._models.windows import Window
 from .._types import Array, Matrix
 from .base import column_names, transaction
 from .network import NetworkEstimator
@@ -47,6 +49,14 @@ class SupervisedNetwork(SupervisedParameters, NetworkEstimator):
         if (known := column_names(encoder)) and (found := column_labels(X)) and known != found:
             _refuse_encoder(known, found)
         return encoder.__eigencoder_state__().schema
+
+    def _first_windows(self, shape: Shape) -> list[Window]:
+        if (encoder := self._given_encoder()) is None:
+            return super()._first_windows(shape)
+        fitted = encoder.__eigencoder_state__()
+        if fitted.row_shape and len(shape) > 1 and not same_grid(shape, fitted.row_shape):
+            _refuse_encoder(f"rows of shape {fitted.row_shape}", shape)
+        return fitted.stack.windows
 
     def _given_encoder(self) -> NetworkEstimator | None:
         encoder = self.encoder

@@ -15,11 +15,14 @@ from .._data.possible import Possible
 from .._data.scaling import Space
 from .._data.survey import Survey
 from .._data.targets import Counts, Numbers
+from .._graph.graph import Network
 from .._graph.ops.expand import Slots
 from .._linear.fitted import Decomposition, FittedSubspace
 from .._linear.problem import Columns
 from .._linear.summary import Summary
-from .._models.dense import Stack
+from .._models.denoiser.fitted import FittedDenoiser
+from .._models.denoiser.unet import Design, output_graph
+from .._models.denoiser.units import Units
 from .._models.fitted import (
     FittedDetector,
     FittedNetwork,
@@ -27,6 +30,7 @@ from .._models.fitted import (
     Memory,
     Reference,
 )
+from .._models.stack import Stack
 from .._training.dataset import TrainingState
 from .fields import SCHEMA
 from .kinds import Entries, GraphOf, Kind, Many, Optional, Record, Tensor, Value
@@ -133,6 +137,8 @@ def _checked_network(targets: Any = None, **fields: Any) -> FittedNetwork:
         outputs = outputs if fitted.targets else layout.form.outputs
     _require(bool(layout) or not fitted.schema, "the table has no layout")
     _require(widths[-1] == outputs, f"the output layer has {widths[-1]} units, not {outputs}")
+    cols = len(fitted.space.mean)
+    _require(np.prod(fitted.row_shape or cols) == cols, "the rows' shape does not fit the columns")
     _require(0 < fitted.depth < len(stack.layers), "the code is not a hidden layer")
     shapes = [tensor.shape for tensor in stack.network().trained()]
     for moments in fitted.progress.optimizer or ():
@@ -156,6 +162,7 @@ def _network(**targets: tuple[str, Kind]) -> Record:
         progress=("optimizer", _OPTIMIZER),
         schema=("schema", Optional(SCHEMA)),
         possible=("possible", Optional(_POSSIBLE)),
+        row_shape=("row_shape", Optional(Many(INTEGER, tuple))),
         **targets,
     )
 
@@ -244,11 +251,50 @@ _REFERENCE = Record(
     slots=("slots", Optional(Tensor(len(Slots._fields), "slots"))),
 )
 
+
+def _checked_denoiser(**fields: Any) -> FittedDenoiser:
+    fitted = FittedDenoiser(**fields)
+    design, axis = fitted.design, fitted.channel_axis
+    _require(design.ndim in (1, 2) and -design.ndim - 1 <= (axis or -1) < 0, "the axes are unknown")
+    _require(design.channels == len(fitted.noise_level), "the network has other channels")
+    _require(0 < len(design.widths) == len(design.blocks), "the scales disagree")
+    _require(min(design.blocks) > 0 and sum(design.blocks) < len(fitted.tensors), "it lacks layers")
+    Network(output_graph(design, (1, 1)), fitted.tensors).widths(2 * design.channels)
+    return fitted
+
+
+_DESIGN = Record(
+    Design,
+    ndim=("dimensions", INTEGER),
+    channels=("channels", INTEGER),
+    widths=("widths", Many(INTEGER, tuple)),
+    blocks=("blocks", Many(INTEGER, tuple)),
+)
+_UNITS = Record(
+    Units,
+    centre=("centre", PER_COLUMN),
+    spread=("spread", PER_COLUMN),
+    detail=("detail", PER_COLUMN),
+    gain=("gain", PER_COLUMN),
+    offset=("offset", PER_COLUMN),
+    correction=("correction", PER_COLUMN),
+)
+
 FITTED: dict[str, Kind] = {
     "Autoencoder": _network(),
     "DenoisingAutoencoder": _network(),
     "DeepClassifier": _network(targets=("targets", _CLASSES)),
     "DeepRegressor": _network(targets=("targets", _NUMBERS)),
+    "ConvDenoiser": Record(
+        _checked_denoiser,
+        design=("design", _DESIGN),
+        tensors=("tensors", Many(Value(np.ndarray))),
+        units=("units", _UNITS),
+        channel_axis=("channel_axis", Optional(INTEGER)),
+        noise_level=("noise_level", PER_COLUMN),
+        losses=("history", Many(NUMBER)),
+        chosen=("recipe", Value(dict)),
+    ),
     "PCA": _subspace(
         explained_variance_=("variances", VECTOR),
         explained_variance_ratio_=("variance_ratios", VECTOR),

@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.frozen import FrozenEstimator
 
 from .._data.cells import is_missing_marker
+from .._layers import Conv, Conv1D, Conv2D
 from .._types import Array
 
 _BIT_GENERATORS = {
@@ -55,6 +56,8 @@ class Writing:
             return wrapping("RandomState", "state", value.get_state(legacy=False))
         if isinstance(value, np.random.Generator):
             return wrapping("Generator", "state", value.bit_generator.state)
+        if isinstance(value, Conv):
+            return {"type": type(value).__name__, "fields": vars(value)}
         if isinstance(value, FrozenEstimator):
             return wrapping("FrozenEstimator", "estimator", value.estimator)
         if hasattr(value, "__eigencoder_state__"):
@@ -97,6 +100,8 @@ class Reading:
                 return tuple(self.value(node["items"]))
             case "dict":
                 return dict(self.value(node["items"]))
+            case "Conv1D" | "Conv2D" as kind:
+                return (Conv1D if kind == "Conv1D" else Conv2D)(**node["fields"])
             case "model":
                 return self.read_model(node, self)
             case "FrozenEstimator":

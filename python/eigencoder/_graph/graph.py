@@ -97,6 +97,12 @@ class Network(NamedTuple):
             tensors[place] = array
         return Network(self.graph, tensors)
 
+    def work(self) -> int:
+        """One row's multiply-adds with trained or fixed weights."""
+        sizes = dict(zip(self.graph.tensors, map(np.size, self.tensors), strict=True))
+        ops = (node.op for node in self.graph.nodes)
+        return sum(op.uses * sizes[name] for op in ops for name in op.tensors().values())
+
     def without(self, *kinds: type) -> Network:
         return Network(self.graph.without(kinds), self.tensors)
 
@@ -124,6 +130,7 @@ class Export(NamedTuple):
     single: bool | None  # whether it multiplies in float32; None: in the input's precision
     schema: Any = None  # of a table, which the network reads as the schema encodes it
     possible: Any = None  # the values that the columns of a reconstructed table may take
+    row_shape: tuple[int, ...] | None = None  # of the input and of reconstructions, if not flat
 
 
 class Builder:
@@ -139,6 +146,9 @@ class Builder:
         self._nodes[name] = Node(name, op, inputs)
         self._tensors |= dict.fromkeys(op.tensors().values())
         return name
+
+    def node(self, name: str) -> Node:
+        return self._nodes[name]
 
     def embed(self, graph: Graph, source: str, prefix: str = "") -> str:
         """Adds a graph that reads ``source`` as its input. Returns its result."""

@@ -66,6 +66,11 @@ class Op:
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(map(repr, vars(self).values()))})"
 
+    @property
+    def uses(self) -> int:
+        """How often a row meets each of its weights."""
+        return 1
+
     def options(self) -> dict[str, Any]:
         return dict(vars(self))
 

@@ -11,7 +11,7 @@ from .._training.dataset import Source
 from .._training.judging import hold_out, judges_from
 from .._types import Array, Matrix
 from .fitted import FittedNetwork
-from .initial import output_bias, random_stack
+from .initial import output_bias, random_stack, unit_means
 from .intake import Intake
 from .learner import Learner, inherited_by_stream
 from .parameters import AutoencoderParameters
@@ -39,9 +39,10 @@ def _beginner(given: AutoencoderParameters, recipe: Recipe) -> Learner:
     single, seed = recipe.main.settings.single, recipe.main.settings.seed
     layout = recipe.layout
     widths = [*widths, *widths[-2:0:-1], layout.form.outputs if layout else widths[0]]
-    stack = random_stack(widths, activations, given.tied, mean, layout, single, seed)
+    windows = [*recipe.windows, *(window and window.mirror() for window in recipe.windows[::-1])]
+    stack = random_stack(widths, activations, given.tied, mean, layout, single, seed, windows)
     if not layout:
-        stack.intercepts[-1][:] = output_bias(activations[-1], mean)
+        stack.intercepts[-1][:] = output_bias(activations[-1], unit_means(mean, windows[-1]))
     return Learner(given, recipe, stack)
 
 
@@ -131,7 +132,7 @@ def fit(
     learner = _beginner(given, recipe)
     _learn(learner, data.scaled(inputs, outputs), validation and validation.scaled(inputs, outputs))
     possible = Possible.of(table.stats, table.sample)
-    return learner.fitted(survey if given.scale else None, intake.schema, possible=possible)
+    return learner.fitted(survey if given.scale else None, intake, possible=possible)
 
 
 def partial_fit(
@@ -161,4 +162,4 @@ def partial_fit(
     possible = Possible.of(batch.stats, batch.sample)
     # A file of an older format does not know its earlier rows, and one batch cannot speak for them.
     known = (earlier.possible and earlier.possible.merge(possible)) if earlier else possible
-    return learner.fitted(survey or (earlier and earlier.survey), intake.schema, possible=known)
+    return learner.fitted(survey or (earlier and earlier.survey), intake, possible=known)

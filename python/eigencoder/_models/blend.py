@@ -20,11 +20,11 @@ from .._linear.problem import Request
 from .._training.dataset import Dataset, Source, scaled_values
 from .._training.loop import Schedule
 from .._types import Array
-from .dense import Stack
 from .features import as_first_layer_reads, outputs_of
 from .graphs import Layer, Objective
 from .initial import HEADROOM, carrier, output_bias
 from .recipe import units_for_linear
+from .stack import Stack
 
 _SHARES = np.linspace(0, 1, 21)
 _RIDGES = np.logspace(-7, 2, 28)  # times the columns' mean sum of squares

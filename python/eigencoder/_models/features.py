@@ -6,7 +6,7 @@ from .._backends import to_host
 from .._backends.spec import Table
 from .._training.dataset import Dataset
 from .._types import Array
-from .dense import Stack
+from .stack import Stack
 
 
 def outputs_of(stack: Stack, sample: Dataset, single: bool) -> Array:

@@ -11,7 +11,7 @@ from .._data.survey import Survey
 from .._data.targets import Numbers
 from .._training.dataset import TrainingState
 from .._types import Array
-from .dense import Stack
+from .stack import Stack
 
 
 class History(NamedTuple):
@@ -35,6 +35,7 @@ class FittedNetwork(NamedTuple):
     progress: TrainingState  # of partial_fit
     schema: Schema | None = None  # None: all columns are numbers
     possible: Possible | None = None  # for an autoencoder's fills
+    row_shape: tuple[int, ...] | None = None  # None: the rows were flat
 
     @property
     def met_gaps(self) -> bool:

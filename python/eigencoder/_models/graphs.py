@@ -1,4 +1,4 @@
-"""The graphs that run and train a stack of dense layers."""
+"""The graphs that run and train a stack of layers."""
 
 from typing import NamedTuple
 
@@ -6,15 +6,20 @@ from .._graph.graph import Builder, Graph, remembered
 from .._graph.op import Op
 from .._graph.ops import (
     ClassEntropy,
+    Convolution,
     CrossEntropy,
     Dense,
     Dropout,
     Embed,
+    Enlarge,
     Expand,
     FieldLoss,
     FieldValues,
     FillGaps,
+    Flatten,
+    Fold,
     Input,
+    MaxPool,
     Noise,
     PoissonDeviance,
     Rate,
@@ -22,6 +27,7 @@ from .._graph.ops import (
     SquaredError,
 )
 from .layout import Form
+from .windows import Window
 
 FIELDS = "field_values"  # the activation of a layer that writes a table's fields
 # The last layer's activations that are ops of their own, with the names of their nodes.
@@ -33,6 +39,7 @@ class Layer(NamedTuple):
     bias: int  # a place in Stack.intercepts
     transposed: bool = False  # a tied layer reads another's weights transposed
     activation: str = "identity"  # or one of LINKS
+    window: Window | None = None  # None: it is dense
 
 
 class Objective(NamedTuple):
@@ -68,9 +75,31 @@ def layer_name(depth: int) -> str:
     return f"layer.{depth}"
 
 
-def _dense(layer: Layer) -> Dense:
+def _tensors(layer: Layer) -> tuple[str, str]:
+    return f"weights.{layer.weights}", f"bias.{layer.bias}"
+
+
+def _add_layer(build: Builder, x: str, layer: Layer, depth: int) -> str:
+    name, window = layer_name(depth), layer.window
     activation = "identity" if layer.activation in LINKS else layer.activation
-    return Dense(f"weights.{layer.weights}", f"bias.{layer.bias}", layer.transposed, activation)
+    if window is None:
+        return build.add(name, Dense(*_tensors(layer), layer.transposed, activation), x)
+    _, source, before = build.node(x)
+    x = before[0] if source == Flatten() else build.add(f"{name}.in", Fold(*window.input), x)
+    if window.pool > 1 and window.mirrored:
+        x = build.add(f"{name}.enlarged", Enlarge(*window.unpooled, window.pool), x)
+    kernel = window.kernel_height, window.kernel_length, window.stride
+    op = Convolution(*window.fine[:2], *_tensors(layer), *kernel, window.mirrored, activation)
+    x = build.add(f"{name}.convolved", op, x)
+    if window.pool > 1 and not window.mirrored:
+        x = build.add(f"{name}.pooled", MaxPool(*window.unpooled, window.pool), x)
+    return build.add(name, Flatten(), x)
+
+
+def _takes_dropout(earlier: Layer, layer: Layer) -> bool:
+    """Not within a run of convolutions, whose neighbouring pixels stand in for each other."""
+    first, second = earlier.window, layer.window
+    return not (first and second and first.mirrored == second.mirrored)
 
 
 def _add_entry(build: Builder, x: str, form: Form | None, gaps: bool) -> str:
@@ -83,7 +112,7 @@ def _add_entry(build: Builder, x: str, form: Form | None, gaps: bool) -> str:
 
 def _add_layers(build: Builder, x: str, layers: tuple[Layer, ...]) -> str:
     for depth, layer in enumerate(layers, 1):
-        x = build.add(layer_name(depth), _dense(layer), x)
+        x = _add_layer(build, x, layer, depth)
     return x
 
 
@@ -139,12 +168,14 @@ def training_graph(plan: Plan, task: Objective) -> Graph:
     x = damaged = _add_damage(build, clean, task, of_fields)
     x = x if first else _add_entry(build, x, form, task.gaps)
     for depth, layer in enumerate(layers[first:], first + 1):
-        if (rate := task.dropout[depth > first + 1]) and not (of_fields and depth == 1):
+        deeper = depth > first + 1
+        thins = _takes_dropout(layers[depth - 2], layer) if deeper else not of_fields
+        if thins and (rate := task.dropout[deeper]):
             x = build.add(f"thinned.{depth}", Dropout(rate, stream=depth), x)
         # A likelihood is computed from the logits, where nothing overflows.
         logits = depth == len(layers) and task.loss != "squared_error"
         own = layer._replace(activation="identity") if logits else layer
-        x = build.add(layer_name(depth), _dense(own), x)
+        x = _add_layer(build, x, own, depth)
     target = build.add("target", Input("targets")) if task.has_targets else clean
     if form and layers[-1].activation == FIELDS:
         loss = FieldLoss("heads", form.outputs, form.longest, task.shown)
@@ -157,5 +188,5 @@ def training_graph(plan: Plan, task: Objective) -> Graph:
             "poisson_deviance": PoissonDeviance(),
         }
         build.add("loss", losses[task.loss], x, target)
-    frozen = [name for layer in layers[:first] for name in _dense(layer).tensors().values()]
-    return build.graph([*frozen, "vectors"] if first else [])
+    frozen = [name for layer in layers[:first] for name in _tensors(layer)]
+    return build.graph([*frozen, "vectors"] if first else []).up_to("loss")

@@ -1,34 +1,35 @@
 """Starting weights."""
 
-from itertools import pairwise
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from .._backends.spec import Affine, Backend, Operand
-from .._graph.ops.dense import LEAKY_SLOPE
+from .._graph.ops.activation import LEAKY_SLOPE
 from .._linear import routes
 from .._linear.bases import with_fixed_signs
 from .._linear.problem import Request
 from .._native.machine import require_memory
 from .._types import Array
-from .dense import Stack
 from .graphs import FIELDS, Layer
 from .layout import Layout
+from .stack import Stack
+from .windows import Window
 
 HEADROOM = 8  # for new rows, beyond the range of a sample
 _RECTIFIERS = ("relu", "leaky_relu")
 
 
 def random_weights(
-    fan_in: int, fan_out: int, activation: str, single: bool, rng: np.random.Generator
+    shape: tuple[int, int], fan: float, activation: str, single: bool, rng: np.random.Generator
 ) -> Array:
-    """Uniform, with Glorot's variance times the activation's gain."""
+    """Uniform, with a variance of the activation's gain over ``fan``."""
     gain = 2.0 if activation in _RECTIFIERS else 4.0 if activation == "sigmoid" else 1.0
     # Drawn in one precision, so that both start from the same point.
-    weights = rng.random((fan_in, fan_out), dtype=np.float32)
+    weights = rng.random(shape, dtype=np.float32)
     weights -= 0.5
-    weights *= 2 * (6 * gain / (fan_in + fan_out)) ** 0.5
+    weights *= 2 * (3 * gain / fan) ** 0.5
     return weights if single else weights.astype(np.float64)
 
 
@@ -40,30 +41,40 @@ def random_stack(
     layout: Layout | None,
     single: bool,
     seed: int,
+    windows: Sequence[Window | None],
 ) -> Stack:
     """With ``tied``, the second half of the layers mirrors the first. ``mean`` is the input's.
 
     A table's outputs are not its inputs, so the layer that writes them is never tied.
     """
-    count = sum(a * b for a, b in pairwise(widths))
+    shapes = [
+        (window.taps * window.channels, window.units) if window else (widths[i], widths[i + 1])
+        for i, window in enumerate(windows)
+    ]
+    count = sum(a * b for a, b in shapes)
     require_memory(count * (20 if single else 40), f"A network of layer sizes {widths}")
     rng = np.random.default_rng(seed)
     coefs: list[Array] = []
     intercepts, layers = [], []
-    for i, activation in enumerate(activations):
+    for i, (activation, window) in enumerate(zip(activations, windows, strict=True)):
         mirrors = tied and 2 * i >= len(activations) and activation != FIELDS
         if not mirrors:
-            coefs.append(random_weights(widths[i], widths[i + 1], activation, single, rng))
-        intercepts.append(np.zeros(widths[i + 1], coefs[0].dtype))
-        layers.append(
-            Layer(len(activations) - 1 - i if mirrors else len(coefs) - 1, i, mirrors, activation)
-        )
+            fan = window.fan_in if window else sum(shapes[i]) / 2  # He's rule, and Glorot's
+            coefs.append(random_weights(shapes[i], fan, activation, single, rng))
+        intercepts.append(np.zeros(window.output[2] if window else widths[i + 1], coefs[0].dtype))
+        place = len(activations) - 1 - i if mirrors else len(coefs) - 1
+        layers.append(Layer(place, i, mirrors, activation, window))
     if layout:
         coefs[0][layout.gap_flags] = 0  # training may never set one
     else:
         # Inputs that are not centred would start whole units on or off.
-        intercepts[0] -= np.einsum("i,ij->j", mean, coefs[0])
+        intercepts[0] -= np.einsum("i,ij->j", np.resize(mean, len(coefs[0])), coefs[0])
     return Stack(coefs, intercepts, tuple(layers), layout)
+
+
+def unit_means(mean: Array, window: Window | None) -> Array:
+    """Of a layer's outputs, for each of its biases."""
+    return mean.reshape(-1, window.output[2]).mean(axis=0) if window else mean
 
 
 def output_bias(activation: str, mean: Array) -> Array:

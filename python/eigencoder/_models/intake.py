@@ -10,12 +10,14 @@ from .._data.inputs import is_dask
 from .._data.limits import Vouch
 from .._data.scaling import require_same_scale
 from .._data.schema import Schema
+from .._data.shapes import Shape
 from .._data.survey import Readings, Survey, sample_size
 from .._training.dataset import Dataset, Source, readings
 from .._types import Array, Matrix
 from .fitted import FittedNetwork
 from .parameters import NetworkParameters
 from .recipe import Facts
+from .windows import Window
 
 _MOST_STRAYS = 0.05  # of the rows
 
@@ -26,6 +28,8 @@ class Intake(NamedTuple):
     column_names: list[str] | None
     gaps: bool  # are allowed
     schema: Schema | None = None
+    row_shape: Shape | None = None  # None: the rows are flat
+    windows: tuple[Window, ...] = ()  # of the convolutional layers
 
     @property
     def scale(self) -> str | None:
@@ -78,11 +82,13 @@ class Intake(NamedTuple):
 
     def finite_stats(self, data: Source, name: str = "X", targets: bool = False) -> ColumnStats:
         stats = data.stats(targets)
+        name = f"{name} of shape {(data.rows, *self.row_shape)}" if self.row_shape else name
         stats.require_finite(name, self.column_names, self.gaps)
         return stats
 
     def readings(self, data: Source, name: str = "X", targets: bool = False) -> Readings:
-        return readings(data, self.finite_stats(data, name, targets), self.seed, targets)
+        table = readings(data, self.finite_stats(data, name, targets), self.seed, targets)
+        return table._replace(channels=self.windows[0].channels) if self.windows else table
 
     def surveyed(
         self, table: Readings, vouch: Vouch, data: Source, *parts: Source
@@ -111,5 +117,13 @@ class Intake(NamedTuple):
         sample = partial(data.sample, sample_size(X.shape[1]), self.seed)
         fields = self.schema and self.schema.fields
         return Facts(
-            survey, data.rows, self.seed, on_device(X), self.gaps, fields, sample, **others
+            survey,
+            data.rows,
+            self.seed,
+            on_device(X),
+            self.gaps,
+            fields,
+            sample,
+            self.windows,
+            **others,
         )

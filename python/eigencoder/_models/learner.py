@@ -9,19 +9,19 @@ from .._backends.spec import UNSCALED, Affine, Backend
 from .._data.columns import ColumnStats
 from .._data.possible import Possible
 from .._data.scaling import Space
-from .._data.schema import Schema
 from .._data.survey import Survey
 from .._training.dataset import Session, Source, TrainingState, filled_values
 from .._training.loop import train
 from .._types import Array
-from .dense import Stack
 from .features import as_first_layer_reads
 from .fitted import FittedNetwork, History
 from .graphs import FIELDS, Layer
-from .initial import output_bias, start_from_pca
+from .initial import output_bias, start_from_pca, unit_means
+from .intake import Intake
 from .parameters import NetworkParameters
 from .recipe import Inherited, Recipe
 from .rescaling import follow_scaling
+from .stack import Stack
 from .stages import Stage
 
 _SAMPLE_ENTRIES = 2**20
@@ -81,12 +81,14 @@ class Learner:
         """Trains one layer as an autoencoder. Returns its decoder's weights and bias."""
         depth, stack = stage.objective.frozen_layers, self.stack
         space, coefs = self._space_after(data, depth), stack.coefs[: depth + 1]
-        bias = output_bias(decoder.activation, space.mean)
+        if window := stack.layers[depth].window:
+            decoder = decoder._replace(window=window.mirror())
+        bias = output_bias(decoder.activation, unit_means(space.mean, decoder.window))
         if stack.layout and not depth:
             decoder, bias = Layer(0, 0, activation=FIELDS), np.zeros(stack.layout.form.outputs)
             coefs.append(np.zeros((coefs[0].shape[1], len(bias)), coefs[0].dtype))
         elif not decoder.transposed:
-            coefs.append(coefs[depth].T * 0.5)
+            coefs.append((coefs[depth] if window else coefs[depth].T) * 0.5)
         small = Stack(
             coefs,
             [*stack.intercepts[: depth + 1], bias],
@@ -175,7 +177,7 @@ class Learner:
     def fitted(
         self,
         survey: Survey | None,
-        schema: Schema | None,
+        intake: Intake,
         targets: Any = None,
         possible: Possible | None = None,
     ) -> FittedNetwork:
@@ -192,6 +194,7 @@ class Learner:
             self.recipe.chosen,
             self.history,
             self._progress,
-            schema,
+            intake.schema,
             possible,
+            intake.row_shape,
         )

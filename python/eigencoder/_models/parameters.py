@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .._graph.ops.dense import ACTIVATIONS
+from .._graph.ops.activation import ACTIVATIONS
 from .._graph.ops.noise import NOISES
+from .._layers import Conv
 from .._parameters import (
     ANYTHING,
     AUTO,
@@ -15,6 +16,7 @@ from .._parameters import (
     CommonParameters,
     Rule,
     integer,
+    is_integer,
     is_sequence,
     number,
     one_of,
@@ -27,6 +29,10 @@ NOISE = one_of(None, *NOISES)
 RATE = number(0, 1)
 MISSING = one_of("auto", "error", "ignore")
 COLUMNS = one_of("from_dtype", None) | Rule(is_sequence, "a list of names, indices or booleans")
+_PRECISION = one_of("auto", "float32", "float64", "bfloat16")
+_LAYERS = one_or_more(
+    integer(1) | Rule(lambda value: isinstance(value, Conv), "a Conv1D or Conv2D")
+)
 _WEIGHT_PER_CLASS = Rule(
     lambda value: isinstance(value, dict) and all(map(number(0).accepts, value.values())),
     "a dict of weights by label",
@@ -37,9 +43,10 @@ _WEIGHT_PER_CLASS = Rule(
 class NetworkParameters(CommonParameters):
     """Those that all four networks have."""
 
-    hidden_layer_sizes: Sequence[int] | int = parameter(
-        (256, 32), one_or_more(integer(1)), positional=True
+    hidden_layer_sizes: Sequence[int | Conv] | int | Conv = parameter(
+        (256, 32), _LAYERS, positional=True
     )
+    input_shape: Sequence[int] | int | None = parameter(None, NONE | one_or_more(integer(1)))
     activation: str | Sequence[str] = parameter("relu", one_or_more(ACTIVATION))
     pretrain_epochs: int | str = parameter(0, AUTO | integer(0))
     epochs: int | str = parameter("auto", AUTO | integer(0))
@@ -47,7 +54,7 @@ class NetworkParameters(CommonParameters):
     noise_level: Any = parameter("auto", AUTO | one_or_more(number(0)))
     hidden_noise_level: Any = parameter("auto", AUTO | one_or_more(number(0)))
     init: str = parameter("auto", one_of("auto", "random", "pca"))
-    optimizer: str = parameter("adam", one_of("adam", "sgd"))
+    optimizer: str = parameter("auto", one_of("auto", "adam", "muon", "sgd"))
     learning_rate: float | str = parameter("auto", AUTO | number(0, exclusive=True))
     momentum: float = parameter(0.9, RATE)
     schedule: str = parameter("cosine", one_of("cosine", "constant"))
@@ -62,7 +69,7 @@ class NetworkParameters(CommonParameters):
     scale: str | None = parameter("auto", one_of("auto", "feature", "global") | NONE)
     categorical_features: Any = parameter("from_dtype", COLUMNS)
     missing: str = parameter("auto", MISSING)
-    precision: str = parameter("auto", one_of("auto", "float32", "float64", "bfloat16"))
+    precision: str = parameter("auto", _PRECISION)
     random_state: Any = parameter(None, RANDOM_STATE)
 
 
@@ -81,8 +88,8 @@ class AutoencoderParameters(NetworkParameters):
 class SupervisedParameters(NetworkParameters):
     """Of the classifier and the regressor."""
 
-    hidden_layer_sizes: Sequence[int] | int = parameter(
-        (128, 128), one_or_more(integer(1)), positional=True
+    hidden_layer_sizes: Sequence[int | Conv] | int | Conv = parameter(
+        (128, 128), _LAYERS, positional=True
     )
     pretrain_epochs: int | str = parameter("auto", AUTO | integer(0))
     noise: str | None = parameter("masking", NOISE)
@@ -104,3 +111,21 @@ class RegressorParameters(SupervisedParameters):
     """Of the regressor alone."""
 
     loss: str = parameter("squared_error", one_of("squared_error", "poisson"))
+
+
+@dataclass(eq=False, repr=False, init=False)
+class DenoiserParameters(CommonParameters):
+    """Of the convolutional denoiser."""
+
+    ndim: int = parameter(
+        2, Rule(lambda n: is_integer(n) and n in (1, 2), "1 or 2"), positional=True
+    )
+    channel_axis: int | None = parameter(None, NONE | integer(-3))
+    noise: str | None = parameter(None, one_of(None, "gaussian", "poisson", "salt_and_pepper"))
+    noise_level: Any = parameter("auto", AUTO | one_or_more(number(0)))
+    steps: int | str = parameter("auto", AUTO | integer(1))
+    width: int | str = parameter("auto", AUTO | integer(1))
+    batch_size: int | str = parameter("auto", AUTO | integer(1))
+    learning_rate: float | str = parameter("auto", AUTO | number(0, exclusive=True))
+    precision: str = parameter("auto", _PRECISION)
+    random_state: Any = parameter(None, RANDOM_STATE)

@@ -7,7 +7,7 @@ from .._data.scaling import Space
 from .._training.dataset import Dataset
 from .._training.judging import clearly_beats, judges_from
 from .._types import Array
-from .dense import Stack
+from .stack import Stack
 from .stages import Stage
 
 Scalings = tuple[Affine, Affine]  # of the inputs and of the outputs
@@ -34,6 +34,9 @@ def _rescaled(stack: Stack, before: Scalings, after: Scalings, loose: Array | No
         exact = _change(before[0], after[0], None)
         stack = stack._replace(layout=layout.rescaled(ratio, offset, False).rescaled(*exact, True))
         ratio, offset = layout.by_input(ratio, 1), layout.by_input(offset, 0)
+    if stack.windows:
+        # Each channel has one scaling. An offset is exact except beside the zeros at the edge.
+        ratio, offset = (np.resize(own, len(coefs[0])) for own in (ratio, offset))
     intercepts[0] = intercepts[0] + np.einsum("i,ij->j", offset, coefs[0])
     # With out=, no float64 copy of the weights is made.
     coefs[0] = np.multiply(coefs[0], ratio[:, None], out=np.empty(coefs[0].shape, dtype))
@@ -41,7 +44,9 @@ def _rescaled(stack: Stack, before: Scalings, after: Scalings, loose: Array | No
         if before[1] is not before[0] or after[1] is not after[0]:
             ratio, offset = _change(before[1], after[1], loose if after[1] is after[0] else None)
         weights = coefs[last.weights]
-        coefs[last.weights] = np.divide(weights, ratio, out=np.empty(weights.shape, dtype))
+        divisor = np.resize(ratio, (len(weights), 1)) if last.window else ratio
+        coefs[last.weights] = np.divide(weights, divisor, out=np.empty(weights.shape, dtype))
+        ratio, offset = (own[: len(intercepts[-1])] for own in (ratio, offset))
         intercepts[-1] = (intercepts[-1] - offset) / ratio
     elif last.activation == "rate" and before[1].factor is not None:
         intercepts[-1] = intercepts[-1] + np.log(after[1].factor / before[1].factor)

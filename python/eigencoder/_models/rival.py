@@ -6,8 +6,8 @@ from .._data.scaling import Space
 from .._training.dataset import Dataset, Source, filled_values
 from .._training.judging import clearly_beats
 from .._types import Array
-from .dense import Stack
 from .initial import LinearCode, carry_code, narrowest, principal_code
+from .stack import Stack
 from .stages import Stage
 
 _SAMPLE_ROWS, _SAMPLE_ENTRIES = 20_000, 2**25

@@ -9,7 +9,7 @@ from .._graph.graph import Network
 from .._training.dataset import Dataset, LocalSession, Rates, TrainingState
 from .._training.progress import Advance
 from .._types import Array
-from .dense import Stack
+from .stack import Stack
 
 _LABELLED_SHARE = 0.4  # of each epoch's rows, at least
 _TEMPERATURE = 0.75  # below one, so that doubtful rows drift towards their likeliest class

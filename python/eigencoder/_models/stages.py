@@ -10,8 +10,8 @@ from .._graph.graph import Network
 from .._parameters import is_sequence, per_item
 from .._training.loop import Schedule
 from .._types import Array
-from .dense import Stack
 from .graphs import Objective
+from .stack import Stack
 
 
 class NoiseLevel(NamedTuple):

@@ -9,7 +9,6 @@ from .._training.dataset import Source
 from .._training.judging import hold_out, judges_from
 from .._types import Array, Matrix
 from .blend import balanced, blend, fit_linear, tempered, weigh
-from .dense import Stack
 from .fitted import FittedNetwork
 from .graphs import Layer
 from .initial import output_bias, random_stack
@@ -19,6 +18,7 @@ from .learner import Learner, inherited_by_stream
 from .parameters import ClassifierParameters, SupervisedParameters
 from .recipe import Facts, Inherited, for_supervised, units_for_linear
 from .self_training import SelfTraining
+from .stack import Stack
 
 _QUIET_START = 0.1  # times the last weights, whose sums go through an exponential
 
@@ -38,7 +38,8 @@ def _beginner(
     spare = units_for_linear(targets.outputs, head) * recipe.rivalled
     widths = [recipe.widths[0], *(width - spare for width in recipe.widths[1:]), targets.outputs]
     mean, layout = recipe.space.mean, recipe.layout
-    stack = random_stack(widths, recipe.activations, False, mean, layout, single, facts.seed)
+    windows, seed = [*recipe.windows, None], facts.seed
+    stack = random_stack(widths, recipe.activations, False, mean, layout, single, seed, windows)
     for i in range(encoder.depth if encoder else 0):
         stack.coefs[i][:], stack.intercepts[i][:] = hidden.coefs[i], hidden.intercepts[i]
     return Learner(given, recipe, stack)
@@ -156,7 +157,7 @@ def fit(
     _learn_labels(
         learner, targets.head, labelled.scaled(*scalings), everything, guessed, validation
     )
-    return learner.fitted(_survey_to_keep(given, survey, encoder), intake.schema, targets)
+    return learner.fitted(_survey_to_keep(given, survey, encoder), intake, targets)
 
 
 def first_batch(
@@ -173,7 +174,7 @@ def first_batch(
     _start_at_the_mean(learner.stack, data, targets)
     learner.start_from_pca(everything.scaled(learner.recipe.space.scaling), decodes=False)
     learner.one_pass(data, targets.scaling, None, None)
-    return learner.fitted(_survey_to_keep(given, survey, encoder), intake.schema, targets)
+    return learner.fitted(_survey_to_keep(given, survey, encoder), intake, targets)
 
 
 def later_batch(
@@ -192,4 +193,4 @@ def later_batch(
     recipe = for_supervised(given, facts, targets.outputs, targets.head, inherited)
     learner = Learner(given, recipe, earlier.stack, earlier.history)
     learner.one_pass(data, targets.scaling, earlier, survey)
-    return learner.fitted(survey or earlier.survey, intake.schema, targets)
+    return learner.fitted(survey or earlier.survey, intake, targets)

@@ -50,6 +50,7 @@ class Program:
         tensors: list[_Array],
         trained: list[int],
         penalised: list[int],
+        orthogonal: list[int],
         examples: _Examples,
         settings: _Options,
         /,

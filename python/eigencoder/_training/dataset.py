@@ -319,7 +319,7 @@ class LocalSession:
         self.start, self.settings = network, settings
         self._trainer = data.backend.trainer(network, self.data.examples, settings, state.optimizer)
         self._rng = np.random.default_rng([settings.seed, state.steps])
-        work = self.batch * sum(tensor.size for tensor in network.tensors)
+        work = self.batch * network.work()
         per_call = max(_WORK_PER_CALL, _WAITS_PER_CALL * data.backend.step_cost)
         self._rows_per_call = self.batch * max(1, int(per_call // work))
         self._coming: Iterator[Array] | None = None

@@ -2,34 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from ..._types import Matrix
 from ..arrays import Step
 from ..op import Op, Shapes, Traced, Writer, require_shape
-
-ACTIVATIONS = ("identity", "relu", "leaky_relu", "tanh", "sigmoid")
-LEAKY_SLOPE = 0.01
-
-
-def _activate(xp: Any, activation: str, z: Matrix, bias: Matrix) -> Matrix:
-    z = z + bias
-    if activation == "relu":
-        return xp.maximum(z, 0)
-    if activation == "leaky_relu":
-        return xp.maximum(z, z * LEAKY_SLOPE)
-    if activation == "tanh":
-        return xp.tanh(z)
-    return 1 / (1 + xp.exp(-z)) if activation == "sigmoid" else z
-
-
-def _through(xp: Any, activation: str, delta: Matrix, y: Matrix) -> Matrix:
-    """Carries a gradient back through the activation whose output was y."""
-    if activation == "relu":
-        return delta * (y > 0)
-    if activation == "leaky_relu":
-        return xp.where(y > 0, delta, delta * LEAKY_SLOPE)
-    return delta * (1 - y * y) if activation == "tanh" else delta * y * (1 - y)
+from .activation import activate, activated_in_onnx, require_known, through
 
 
 @dataclass(eq=False, repr=False)
@@ -48,8 +25,7 @@ class Dense(Op):
     multiplies = True
 
     def __post_init__(self) -> None:
-        if self.activation not in ACTIVATIONS:
-            raise ValueError(f"unknown activation: {self.activation}")
+        require_known(self.activation)
 
     def width(self, shapes: Shapes, inputs: Sequence[int]) -> int:
         order = -1 if self.transposed else 1
@@ -70,11 +46,11 @@ class Dense(Op):
             step.finite = step.xp.isfinite(y[:, 0]).all() & step.finite
         if self.bias is not None or not linear:
             bias = step.dtype(0) if self.bias is None else step.tensors[self.bias]
-            y = step.arrays.kernel(_activate, self.activation)(y, bias)
+            y = step.arrays.kernel(activate, self.activation)(y, bias)
 
         def backward(delta: Matrix, wanted: Sequence[bool]) -> tuple[Matrix | None]:
             if not linear:
-                delta = step.arrays.kernel(_through, self.activation)(delta, y)
+                delta = step.arrays.kernel(through, self.activation)(delta, y)
             factors = (delta.T, x) if self.transposed else (x.T, delta)
             step.add_gradient(self.weights, step.xp.matmul, *factors)
             if self.bias is not None:
@@ -86,7 +62,4 @@ class Dense(Op):
     def onnx(self, writer: Writer, inputs: Sequence[str]) -> str:
         operands = map(writer.tensor, self.tensors().values())
         z = writer.op("Gemm", inputs[0], *operands, transB=int(self.transposed))
-        if self.activation == "leaky_relu":
-            # ONNX Runtime has no LeakyRelu for float64.
-            return writer.op("Max", z, writer.op("Mul", z, LEAKY_SLOPE))
-        return z if self.activation == "identity" else writer.op(self.activation.title(), z)
+        return activated_in_onnx(writer, self.activation, z)

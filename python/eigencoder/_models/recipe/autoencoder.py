@@ -113,7 +113,8 @@ def for_autoencoder(
         choose.inherited_scale(space)
 
     noise, gaps, decay = given.noise, facts.gaps, 0.0
-    if noise is not None and given.scale is not None and output == "sigmoid" and space.pixels:
+    inky = output == "sigmoid" and space.pixels and not facts.windows
+    if noise is not None and given.scale is not None and inky:
         rules.widest, decay = max(1, rules.widest // 4), _DECAY_PER_PIXEL * widths[0]
     decay = inherited.chosen.get("weight_decay", decay) if inherited else decay
     if noise is None and gaps:
@@ -126,6 +127,7 @@ def for_autoencoder(
     pretraining = rules.pretraining_epochs(rows)
     # PCA would learn the very outliers that trimming is there to ignore.
     plain = output == "identity" and not (given.trim_fraction or pretraining or facts.stream)
+    plain &= not facts.windows
     # A very short run should not pay for PCA.
     long_run = choose.free("epochs") or int(given.epochs) >= 3
     helps = plain and long_run and min(widths[1:]) < min(widths[0], rows)
@@ -143,7 +145,7 @@ def for_autoencoder(
     )
 
     def on(rows: int) -> Stage:
-        epochs = rules.epochs("epochs", epochs_for(rows, 6000, 200), 1)
+        epochs = rules.epochs("epochs", rules.epochs_on(rows, 6000, 200), 1)
         return rules.stage(
             rows, epochs, widths[0], objective, level, decay, float(given.trim_fraction)
         )

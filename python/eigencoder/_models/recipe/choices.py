@@ -9,9 +9,10 @@ from ..._data.survey import Survey
 from ..._parameters import CommonParameters
 from ..._training.dataset import Dataset
 from ..._training.progress import Bars, is_watched
-from ..dense import Stack
 from ..layout import Layout
+from ..stack import Stack
 from ..stages import Stage
+from ..windows import Window
 
 _SILENT_SECONDS = 2
 
@@ -26,6 +27,7 @@ class Facts(NamedTuple):
     gaps: bool  # are accepted
     fields: Sequence[Field] | None  # None if all columns are numbers
     sample: Callable[[], Dataset]  # of the rows, not scaled
+    windows: Sequence[Window]  # of the convolutional layers
     stream: bool = False  # one pass of partial_fit
     validated: bool = False  # the user's rows judge the fit
     has_targets: bool = False
@@ -46,6 +48,7 @@ class Inherited(NamedTuple):
 class Recipe(NamedTuple):
     chosen: dict[str, Any]  # the value of each parameter that was "auto"
     widths: list[int]  # from the input to the last hidden layer of the encoder
+    windows: list[Window | None]  # of those hidden layers
     activations: list[str]  # of all layers
     space: Space
     layout: Layout | None

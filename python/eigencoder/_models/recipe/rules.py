@@ -9,7 +9,7 @@ from ..._backends import has_bfloat16
 from ..._backends.spec import Settings
 from ..._data.scaling import Space, choose_space
 from ..._data.survey import Survey
-from ..._parameters import is_sequence, per_item
+from ..._parameters import as_list, is_sequence, per_item
 from ..._training.dataset import scaled_values
 from ..._training.judging import can_spare_judges, held_out_rows
 from ..._training.loop import Schedule
@@ -23,6 +23,8 @@ from .choices import Choices, Facts, Inherited, Recipe
 _FINISH_RATE = 0.7  # beside that of the main run
 # More ramps for a number gain nothing, and the sum bounds the first layer of a wide table.
 _MOST_RAMPS, _RAMPS_IN_ALL = 32, 1024
+_WIDTH_OF_PICTURES = 500  # a convolution takes the rate of a dense layer this wide
+_EFFORT_ON_PICTURES = 0.3
 _FEWEST_ROWS_FOR_PRIOR = 500  # a stronger penalty than theirs would switch a table's units off
 
 
@@ -50,13 +52,8 @@ def penalty_settings(
     )
 
 
-def epochs_for(rows: int, effort: int, most: int) -> int:
+def epochs_for(rows: int, effort: float, most: int) -> int:
     return int(min(max(effort / rows**0.5, 1), most))
-
-
-def _hidden_sizes(parameters: NetworkParameters) -> list[int]:
-    sizes: Any = parameters.hidden_layer_sizes
-    return [*map(int, sizes if is_sequence(sizes) else [sizes])]
 
 
 class Rules:
@@ -68,11 +65,17 @@ class Rules:
             self.activations = [layer.activation for layer in inherited.hidden.layers]
         else:
             assert facts.survey is not None
-            self.widths = [len(facts.survey.stats.mean), *_hidden_sizes(given)]
+            dense = map(int, as_list(given.hidden_layer_sizes)[len(facts.windows) :])
+            pictures = (math.prod(window.output) for window in facts.windows)
+            self.widths = [len(facts.survey.stats.mean), *pictures, *dense]
             self.single = given.precision != "float64"
             depth = len(self.widths) - 1
             self.activations = per_item("activation", given.activation, depth, "hidden layers")
         self.widest = max(self.widths)  # which sets Adam's rate
+        if facts.windows:
+            self.widest = max([_WIDTH_OF_PICTURES, *self.widths[len(facts.windows) + 1 :]])
+            if given.init == "pca":
+                raise ValueError("init='pca' needs dense layers alone.")
         self.layout = inherited.hidden.layout if inherited else None
         self.choose("missing", "ignore" if facts.gaps else "error")
 
@@ -107,8 +110,14 @@ class Rules:
     def epochs(self, name: str, automatic: int, in_stream: int) -> int:
         return int(self.choose(name, in_stream if self.facts.stream else automatic))
 
+    def epochs_on(self, rows: int, effort: int, most: int) -> int:
+        """A convolution learns from every pixel, and so needs fewer."""
+        return epochs_for(
+            rows, _EFFORT_ON_PICTURES * effort if self.facts.windows else effort, most
+        )
+
     def pretraining_epochs(self, rows: int) -> int:
-        return self.epochs("pretrain_epochs", epochs_for(rows, 2500, 60), 0)
+        return self.epochs("pretrain_epochs", self.epochs_on(rows, 2500, 60), 0)
 
     def noise_level(self, noise: str | None, space: Space) -> NoiseLevel:
         if not self.choose.free("noise_level"):
@@ -124,7 +133,8 @@ class Rules:
 
     def _precision(self, batch: int, rows_in_all: int) -> str:
         """bfloat16 halves the products' time, and rounds the weights at the start and each step."""
-        weights = sum(map(operator.mul, self.widths, self.widths[1:], strict=False))
+        dense = self.widths[len(self.facts.windows) :]
+        weights = sum(map(operator.mul, dense, dense[1:], strict=False))
         repays = batch >= 16 and rows_in_all >= 16 * batch and batch * weights >= 500_000
         repays = repays and has_bfloat16(self.given.backend, self.facts.on_device)
         narrow = "bfloat16" if repays else "float32"
@@ -143,7 +153,8 @@ class Rules:
     ) -> Stage:
         given, choose, stream = self.given, self.choose, self.facts.stream
         cosine = given.schedule == "cosine" and not stream
-        if given.optimizer == "sgd":
+        optimizer = str(choose("optimizer", "muon" if self.facts.windows else "adam"))
+        if optimizer == "sgd":
             # The loss sums over the outputs, so its curvature grows with them.
             rate = 0.3 * (1 - given.momentum) / max(10, outputs, max(self.widths) / 10)
         else:
@@ -153,7 +164,7 @@ class Rules:
         settings = Settings(
             self.single,
             min(int(batch), rows),
-            given.optimizer,
+            optimizer,
             float(given.momentum),
             float(choose("weight_decay", decay)),
             float(given.weight_elimination),
@@ -201,4 +212,5 @@ class Rules:
         ):
             made[name] = earlier[name]
         bars = Bars() if self.facts.stream else self.choose.bars
-        return Recipe(chosen=made, widths=self.widths, layout=self.layout, bars=bars, **decisions)
+        windows = [*self.facts.windows, *[None] * len(self.widths)][: len(self.widths) - 1]
+        return Recipe(made, self.widths, windows, layout=self.layout, bars=bars, **decisions)

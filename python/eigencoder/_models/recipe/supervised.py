@@ -8,7 +8,7 @@ from ..layout import flagging
 from ..parameters import SupervisedParameters
 from ..stages import NoiseLevel, Stage
 from .choices import Facts, Inherited, Recipe
-from .rules import Rules, epochs_for
+from .rules import Rules
 
 _MANY_IMAGES = 20_000  # from here on, heavy dropout leaves a network short of its best fit
 # Tried in turn on a mixed table, from that of a noisy one to that of a clean one.
@@ -27,7 +27,7 @@ def _label_decay(labels: float, given: SupervisedParameters, pixels: bool, mixed
 def _label_dropout(rules: Rules, rows: int, pixels: bool, classifies: bool) -> tuple[float, float]:
     first, rest = (0.15, 0.2) if pixels and rows >= _MANY_IMAGES else (0.2 * pixels, 0.3)
     # A picture keeps its class when it loses pixels, but not its measurements.
-    first *= classifies
+    first *= classifies and not rules.facts.windows
     if rules.facts.fields:
         rest = _TABLE_DROPOUT
     # A stream's rows are new, and after a fit a few units may carry the whole linear model.
@@ -56,12 +56,12 @@ def for_supervised(
     elif facts.survey:
         space = choose_space(facts.survey, choose.scale(facts.survey))
         # That a cell is missing often says something.
-        if not (inherited or space.pixels) and facts.survey.stats.gaps.any():
+        if not (inherited or space.pixels or facts.windows) and facts.survey.stats.gaps.any():
             rules.use(flagging(facts.survey.stats.gaps))
     else:
         assert inherited is not None
         choose.inherited_scale(space := inherited.space)
-    pixels = space.pixels
+    pixels = space.pixels or bool(facts.windows)
     decay, *others = (decays := rules.decays(_TABLE_PRIORS)) or [
         _label_decay(rows, given, pixels, bool(facts.fields))
     ]
@@ -73,14 +73,14 @@ def for_supervised(
     free = given.scale and all(map(choose.free, ("epochs", "weight_decay", "input_dropout")))
     room = 0 < 4 * units_for_linear(outputs, head) <= min(rules.widths[1:])
     rivalled = bool(free and room and not shaped and not (pixels and classifies))
-    rivalled &= can_spare_judges(rows)
+    rivalled &= can_spare_judges(rows) and not facts.windows
 
     noise = "gaussian" if given.input_noise else None
     level = NoiseLevel(given.input_noise, "scaled")
     effort = _TABLE_EFFORT if facts.fields else (10_000, 100)
 
     def on(rows: int, decay: float, dropout: tuple[float, float], counted: int = 0) -> Stage:
-        epochs = rules.epochs("epochs", epochs_for(counted or rows, *effort), 1)
+        epochs = rules.epochs("epochs", rules.epochs_on(counted or rows, *effort), 1)
         objective = Objective(head.loss, True, facts.gaps, noise, dropout)
         return rules.stage(rows, epochs, outputs, objective, level, decay)
 
@@ -98,8 +98,8 @@ def for_supervised(
         # The lesson is agreement between a damaged row and the whole one, so damage it more.
         damage = float(choose("input_dropout", 0.35 if pixels else 0.1))
         self_training = on(facts.all_rows, lighter, (damage, dropout[1]), both)
-    # On a mixed table, pretraining repays only if it sees rows that the labels do not.
-    if inherited or (facts.fields and facts.all_rows <= rows):
+    # For a mixed table or convolutions, pretraining repays only on rows that have no label.
+    if inherited or ((facts.fields or facts.windows) and facts.all_rows <= rows):
         epochs = int(choose("pretrain_epochs", 0)) * (not inherited)
     else:
         epochs = rules.pretraining_epochs(facts.all_rows)

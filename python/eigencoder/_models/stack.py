@@ -1,11 +1,12 @@
-"""A stack of dense layers, with the layout of a table's fields if it has one."""
+"""A stack of layers, with the layout of a table's fields if it has one."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from .._graph.graph import Network
-from .._graph.ops import Dense
+from .._graph.ops import Convolution, Dense, Enlarge, MaxPool
 from .._types import Array
 from .graphs import (
     LINKS,
@@ -18,6 +19,7 @@ from .graphs import (
     training_graph,
 )
 from .layout import Layout
+from .windows import Window
 
 _CACHE_LINE, _WIDE_BYTES = 64, 2**15
 
@@ -31,6 +33,12 @@ def _aligned(weights: Array) -> Array:
     return copy
 
 
+def _window_of(op: Convolution, weights: Array) -> Window:
+    kernel, (rows, units) = (op.kernel_height, op.kernel_length), weights.shape
+    fine = op.height, op.length, rows // math.prod(kernel)
+    return Window(*fine, *kernel, op.stride, units, mirrored=op.transposed)
+
+
 class Stack(NamedTuple):
     coefs: list[Array]
     intercepts: list[Array]
@@ -42,10 +50,19 @@ class Stack(NamedTuple):
         """The inverse of ``network``."""
         (graph, tensors), layers, named = network, [], network.named()
         count = sum(name.startswith("weights.") for name in graph.tensors)
+        pool = 1
         for _, op, _ in graph.nodes:
-            if isinstance(op, Dense):
+            if isinstance(op, Dense | Convolution):
                 weights, bias = graph.tensors.index(op.weights), graph.tensors.index(op.bias)
                 layers.append(Layer(weights, bias - count, op.transposed, op.activation))
+            if isinstance(op, Convolution):
+                tied = any(earlier.weights == weights for earlier in layers[:-1])
+                window, pool = _window_of(op, tensors[weights])._replace(pool=pool), 1
+                layers[-1] = layers[-1]._replace(transposed=tied, window=window)
+            elif isinstance(op, Enlarge):
+                pool = op.size
+            elif isinstance(op, MaxPool) and (own := layers[-1].window):
+                layers[-1] = layers[-1]._replace(window=own._replace(pool=op.size))
             elif op.name in LINKS:
                 layers[-1] = layers[-1]._replace(activation=op.name)
         own = {name: named[name] for name in Layout._fields if name in named}
@@ -53,7 +70,7 @@ class Stack(NamedTuple):
         stack = cls(tensors[:count], intercepts, tuple(layers), Layout(**own) if own else None)
         rebuilt = stack.network().graph
         if (rebuilt.nodes, rebuilt.tensors) != (graph.nodes, graph.tensors):
-            raise ValueError("its graph is not a stack of dense layers")
+            raise ValueError("its graph is not a stack of layers")
         return stack
 
     @property
@@ -70,8 +87,20 @@ class Stack(NamedTuple):
         stored = self.coefs[layer.weights]
         return stored.T if layer.transposed else stored
 
+    @property
+    def windows(self) -> list[Window]:
+        """Of the leading convolutional layers."""
+        return [one.window for one in self.layers if one.window and not one.window.mirrored]
+
     def widths(self) -> list[int]:
-        return [len(self.coefs[0]), *(self.weights_of(layer).shape[1] for layer in self.layers)]
+        first = self.layers[0].window if self.layers else None
+        return [
+            math.prod(first.input) if first else len(self.coefs[0]),
+            *(
+                math.prod(layer.window.output) if layer.window else self.weights_of(layer).shape[1]
+                for layer in self.layers
+            ),
+        ]
 
     def aligned(self) -> Stack:
         """A few rows read wide weights in place, which is faster from the start of a cache line."""

@@ -1,0 +1,1 @@
+"""A convolutional denoiser for pictures and signals of any size."""
