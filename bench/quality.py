@@ -57,6 +57,20 @@ def default_fashion(folder: Path | None, seed: int) -> Figures:
 
 
 @task
+def convolutional_mnist(folder: Path | None, seed: int) -> Figures:
+    layers = ec.Conv2D(32, pool=2), ec.Conv2D(64), ec.Conv2D(64, pool=2), 128
+    model = ec.DeepClassifier(layers, input_shape=(28, 28), random_state=seed)
+    return error_percent(model, "mnist", folder)
+
+
+@task
+def convolutional_fashion(folder: Path | None, seed: int) -> Figures:
+    layers = ec.Conv2D(32), ec.Conv2D(32, pool=2), ec.Conv2D(64), ec.Conv2D(64, pool=2), 128
+    model = ec.DeepClassifier(layers, input_shape=(28, 28), random_state=seed)
+    return error_percent(model, "fashion", folder)
+
+
+@task
 def stacked_mnist(folder: Path | None, seed: int) -> Figures:
     model = ec.DeepClassifier(
         (800, 400, 400),

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+import convolutions
 import sweep_linear
 import sweep_networks
 from harness import OURS, duration, race, start
-from sweep_data import Call
+from sweep_data import require_agreement
 
 FAMILIES = (
     sweep_linear.pca_calls,
@@ -23,6 +24,7 @@ FAMILIES = (
     sweep_networks.autoencoder_calls,
     sweep_networks.autoencoder_training_calls,
     sweep_networks.detector_calls,
+    convolutions.convolution_calls,
 )
 
 
@@ -31,18 +33,6 @@ class Result(NamedTuple):
     line: str
     family: str
     seconds: float
-
-
-def require_agreement(call: Call) -> None:
-    """Also warms every contender up."""
-    ours = call.ours()
-    for name, peer in call.peers.items():
-        theirs = peer()
-        if call.tolerance is None:
-            continue
-        error = np.linalg.norm(np.ravel(theirs) - np.ravel(ours))
-        if not error <= call.tolerance * max(np.linalg.norm(np.ravel(ours)), 1e-3):
-            raise SystemExit(f"{call.name}: {name} differs by {error:.3g}.")
 
 
 def sweep(options: Any) -> list[Result]:

@@ -23,6 +23,18 @@ class Call(NamedTuple):
     tolerance: float | None = 1e-3
 
 
+def require_agreement(call: Call) -> None:
+    """Also warms every contender up."""
+    ours = call.ours()
+    for name, peer in call.peers.items():
+        theirs = peer()
+        if call.tolerance is None:
+            continue
+        error = np.linalg.norm(np.ravel(theirs) - np.ravel(ours))
+        if not error <= call.tolerance * max(np.linalg.norm(np.ravel(ours)), 1e-3):
+            raise SystemExit(f"{call.name}: {name} differs by {error:.3g}.")
+
+
 def same_method(method: str, ours: Any, peer: Any, *arguments: Any) -> tuple[Any, dict[str, Any]]:
     return (
         partial(getattr(ours, method), *arguments),

@@ -170,3 +170,9 @@ def test_wild_cells_are_left_out_as_in_memory(rng):
     model = ec.DeepRegressor((16,), pretrain_epochs=0, random_state=0).fit(chunks, y)
     assert model.score(X, X[:, 0]) > 0.999
     assert ec.AnomalyDetector(random_state=0).fit(chunks).predict([[10, 0, 0, 0]]) == -1
+
+
+def test_pictures_in_chunks_train_convolutions(digits):
+    X, y = digits[0].reshape(-1, 8, 8), digits[1]
+    model = ec.DeepClassifier((ec.Conv2D(16, pool=2), 32), epochs=15, random_state=0)
+    assert model.fit(da.from_array(X, chunks=(600, 4, 4)), y).score(X, y) > 0.9

@@ -26,7 +26,9 @@ def test_pages(page):
     plt.close("all")
 
 
-@pytest.mark.parametrize("name", ["anomaly", "autoencoder", "linalg", "pca", "supervised"])
+@pytest.mark.parametrize(
+    "name", ["anomaly", "autoencoder", "denoiser", "linalg", "pca", "supervised"]
+)
 def test_docstrings(name):
     result = doctest.testmod(importlib.import_module(f"eigencoder.{name}"))
     assert result.attempted

@@ -19,7 +19,9 @@ from eigencoder._graph import ops
 from eigencoder._graph.graph import Builder, Export, Network, Output
 from eigencoder._graph.op import OPS
 from eigencoder._graph.ops.expand import Slots
+from eigencoder._graph.ops.grids import PictureOp
 from eigencoder._graph.ops.heads import Heads
+from pictures import convolved, pooled, transposed
 
 ROWS, COLS, SEED = 37, 21, 2**63 + 5
 rng = np.random.default_rng(0)
@@ -64,15 +66,19 @@ TENSORS = {
     "factor": np.linalg.qr(X[:COLS, :3])[0] * [0.99, 0.9, 0.5],
     "slots": np.transpose(SLOTS),
     "heads": Heads.table_of(HEADS),
+    "kernel": rng.normal(size=(6, 3)),
+    "square": rng.normal(size=(9, 1)),
+    "offsets": rng.normal(size=3),
 }
 W, V, A, B, LEVELS, PAIR, CENTRES, GROUPS, VECTORS, *_ = TENSORS.values()
 H = np.tanh(X @ W + A)
 NEAREST = np.nansum((HOLED[:, None] - CENTRES) ** 2, axis=2).argmin(axis=1)
 Z = H @ V + B
+PICTURES = H.reshape(ROWS, 3, 7, 1)
 
 
 class Case(NamedTuple):
-    """An op on some of: "h", a trained layer; "y", the targets; others from "y"."""
+    """An op on some of: "h", a trained layer; "y", the targets; others from those."""
 
     op: object
     inputs: tuple
@@ -144,6 +150,26 @@ CASES = [
     Case(ops.FieldValues("heads", COLS, 7, 4), ("h",), field_values(), FIELDS),
     Case(ops.FieldLoss("heads", COLS, 7, 0.25), ("h", "y", "y"), field_loss() / 4, FIELDS),
     Case(ops.Input("targets"), (), Y),
+    Case(ops.Fold(3, 7, 1), ("h",), H),
+    Case(ops.Flatten(), ("pictures",), H),
+    Case(ops.Shift(3, 7, 2, 5), ("pictures",), H),
+    Case(ops.MaxPool(3, 7, 2), ("pictures",), pooled(PICTURES, 2)),
+    Case(ops.Enlarge(5, 14, 2), ("pictures",), PICTURES.repeat(2, 1).repeat(2, 2)[:, :5]),
+    Case(
+        ops.Convolution(3, 7, "kernel", "offsets", 2, 3, 2, activation="tanh"),
+        ("pictures",),
+        np.tanh(convolved(PICTURES, TENSORS["kernel"], (2, 3), 2) + TENSORS["offsets"]),
+    ),
+    Case(
+        ops.Convolution(3, 7, "square", activation="relu"),
+        ("pictures", "pictures"),
+        np.maximum(convolved(PICTURES, TENSORS["square"], (3, 3)) + PICTURES, 0),
+    ),
+    Case(
+        ops.Convolution(6, 13, "square", stride=2, transposed=True),
+        ("pictures",),
+        transposed(H, TENSORS["square"], (6, 13, 1), (3, 3), 2),
+    ),
     Case(ops.Dense("V", "b"), ("h",), Z),
     Case(ops.Dense("V", "b", activation="relu"), ("h",), np.maximum(Z, 0)),
     Case(ops.Dense("V", "b", activation="leaky_relu"), ("h",), np.where(Z > 0, Z, Z / 100)),
@@ -194,7 +220,7 @@ CASES = [
     Case(ops.CellErrors("a"), ("y", "h"), (HOLED - H) ** 2 * A, HOLED),
     Case(ops.ChargeGaps("pair"), ("h", "y"), charged(), HOLED),
 ]
-RANDOM = ops.Dropout, ops.Noise
+RANDOM = ops.Dropout, ops.Noise, ops.Shift
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: repr(case.op))
 each_gradient = pytest.mark.parametrize(
     "case",
@@ -215,7 +241,12 @@ def network_of(case, trained=False):
         build.add("near", ops.Nearest("rows", 3, True), "y")
     if "slots" in case.inputs:
         build.add("slots", ops.Expand("slots"), "y")
-    build.add("result", case.op, *case.inputs)
+    if "pictures" in case.inputs:
+        build.add("pictures", ops.Fold(3, 7, 1), "h")
+    if isinstance(case.op, PictureOp):
+        build.add("result", ops.Flatten(), build.add("made", case.op, *case.inputs))
+    else:
+        build.add("result", case.op, *case.inputs)
     if trained:
         if not case.op.is_loss:
             target = (
@@ -223,7 +254,8 @@ def network_of(case, trained=False):
             )
             build.add("loss", ops.SquaredError(), "result", target)
         build.add("second loss", ops.SquaredError(), "h", "x")
-    return Network(build.graph(frozen="U"), [tensor.copy() for tensor in TENSORS.values()])
+    tensors = TENSORS | {"U": np.resize(TENSORS["U"], (COLS, case.expected.size // ROWS))}
+    return Network(build.graph(frozen="U"), [tensor.copy() for tensor in tensors.values()])
 
 
 def examples_of(case):
@@ -298,7 +330,9 @@ def test_onnx(case):
     onnx.checker.check_model(model, full_check=True)
     session = onnxruntime.InferenceSession(model.SerializeToString())
     feeds = {table.name: {"X": X, "y": case.targets}[table.name] for table in session.get_inputs()}
-    assert_allclose(session.run(None, feeds)[0], case.expected.reshape(ROWS, -1), 1e-9, 1e-9)
+    tolerance = 1e-5 if isinstance(case.op, ops.Convolution) else 1e-9  # which is float32 there
+    found = session.run(None, feeds)[0]
+    assert_allclose(found, case.expected.reshape(ROWS, -1), tolerance, tolerance)
 
 
 @each_case

@@ -58,6 +58,11 @@ def test_graphs_single_steps_and_a_short_batch_follow_one_another(gpu, rng, opti
     assert_alike(*(trained(name, network, X, settings, 2) for name in ("cupy", "numpy")), 1e-4)
 
 
+def test_muon_steps_as_on_numpy(gpu, rng):
+    given = tied(rng, 17), rng.normal(size=(8, 17)), Settings(False, 4, "muon")
+    assert_alike(*(trained(name, *given) for name in ("cupy", "numpy")), 1e-8)
+
+
 def test_bfloat16_follows_float32_and_gives_way_once_its_rounding_shows(gpu, rng):
     if not choose_backend("cupy", 1, None).device.has_bfloat16():
         pytest.skip("this GPU has no bfloat16")

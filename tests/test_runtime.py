@@ -211,6 +211,18 @@ SCORES = [
     ("times", [9, 10], {}),
     ("charge_gaps", [11, 0], {"costs": 4}),
 ]
+SIZE = {"height": 2, "length": 2}
+WINDOW = SIZE | {"weights": 0, "kernel_height": 2, "kernel_length": 2, "activation": "relu"}
+PICTURES = [
+    GRAPH[0],
+    ("fold", [0], SIZE | {"channel_count": 1}),
+    ("convolution", [1], WINDOW | {"bias": 1, "stride": 1, "transposed": False}),
+    ("max_pool", [2], SIZE | {"size": 2}),
+    ("enlarge", [3], SIZE | {"size": 2}),
+    ("convolution", [4, 1], WINDOW | {"stride": 1, "transposed": True}),
+    ("flatten", [5], {}),
+    ("squared_error", [6, 0], {}),
+]
 TENSORS = [MATRIX, VECTOR, VECTOR, np.zeros((3, 4)), SCALING[2], np.ones((4, 1))]
 SETTINGS = {
     "single": True,
@@ -244,7 +256,7 @@ def train(graph, set_up, examples, *arguments):
     trainer.set_moments(trainer.gradients(examples, 1)[1], trainer.mean_square())
 
 
-SET_UP = TENSORS, [0, 1, 2], [0], EXAMPLES, SETTINGS
+SET_UP = TENSORS, [0, 1, 2], [0], [0], EXAMPLES, SETTINGS
 VALID_CALLS = [
     (run, (GRAPH, 2, TENSORS, [MATRIX, CSR], SCALING, SCALING, True, True)),
     (run, (SCORES, 2, TENSORS, [CSR], SCALING, SCALING, False, True)),
@@ -252,6 +264,8 @@ VALID_CALLS = [
     (core.is_canonical, (CSR,)),
     (measure, (LOSSES, TENSORS, EXAMPLES, False, 7)),
     (train, (LOSSES, SET_UP, EXAMPLES, np.arange(4), np.ones(2), 0, 2)),
+    (train, (PICTURES, SET_UP, EXAMPLES, np.arange(4), np.ones(2), 0, 2)),
+    (measure, (PICTURES, TENSORS, EXAMPLES, True, 7)),
     (core.column_sums, (OPERAND, VECTOR, 2)),
     *(
         (f, (OPERAND, MATRIX, 2))

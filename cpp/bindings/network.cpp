@@ -76,8 +76,9 @@ TrainingSettings settings_of(const Options& options) {
       .precision = float_type(options.flag("single")),
       .bfloat16 = options.flag("bfloat16"),
       .batch_size = options.integer("batch_size"),
-      .optimizer = options.choice<Optimizer>("optimizer",
-                                             {{"adam", Optimizer::adam}, {"muon", Optimizer::adam}, {"sgd", Optimizer::sgd}}),
+      .optimizer = options.choice<Optimizer>(
+          "optimizer",
+          {{"adam", Optimizer::adam}, {"muon", Optimizer::adam}, {"sgd", Optimizer::sgd}}),
       .momentum = options.number("momentum"),
       .weight_decay = options.number("weight_decay"),
       .weight_elimination = options.number("weight_elimination"),
@@ -101,7 +102,8 @@ std::span<const std::int64_t> rows_of(const Examples& examples, py::handle numbe
 class BoundTrainer {
  public:
   BoundTrainer(const Graph& graph, py::handle tensors, const py::list& trained,
-               const py::list& penalised, const py::list& orthogonal, py::handle examples, py::handle settings)
+               const py::list& penalised, const py::list& orthogonal, py::handle examples,
+               py::handle settings)
       : shapes_(tensor_views(tensors)), settings_(settings_of(options_of(settings))) {
     std::vector<Role> roles(shapes_.size(), Role::fixed);
     for (const py::handle place : trained) roles[tensor_place(place)] = Role::trained;
@@ -264,9 +266,12 @@ struct BoundGraph {
   }
 
   [[nodiscard]] std::unique_ptr<BoundTrainer> trainer(py::handle tensors, const py::list& trained,
-                                                      const py::list& penalised, const py::list& orthogonal, py::handle examples,
+                                                      const py::list& penalised,
+                                                      const py::list& orthogonal,
+                                                      py::handle examples,
                                                       py::handle settings) const {
-    return std::make_unique<BoundTrainer>(graph, tensors, trained, penalised, orthogonal, examples, settings);
+    return std::make_unique<BoundTrainer>(graph, tensors, trained, penalised, orthogonal, examples,
+                                          settings);
   }
 };
 

@@ -114,9 +114,7 @@ class Binder {
   [[nodiscard]] Index input_count() const { return std::ssize(inputs_); }
 
   // An input that gets no gradient.
-  Value<Word>& input(Index place) {
-    return source_at(place, false);
-  }
+  Value<Word>& input(Index place) { return source_at(place, false); }
 
   Edge<Word> edge(Index place) {
     Value<Word>& source = input(place);
@@ -127,6 +125,9 @@ class Binder {
     wiring_.extra_deltas.push_back(source.index);
     return {&source, std::ssize(wiring_.values) + std::ssize(wiring_.extra_deltas) - 1};
   }
+
+  // Pictures that get no gradient.
+  const Value<Word>& pictures(Index place) { return source_at(place, true); }
 
   PictureEdge<Word> picture_edge(Index place) {
     Value<Word>& source = source_at(place, true);

@@ -52,7 +52,9 @@ class Update {
  public:
   // `step` counts from 1.
   Update(const TrainingSettings& settings, double rate, Index step)
-      : adam_(settings.optimizer == Optimizer::adam), momentum_(static_cast<T>(settings.momentum)), plain_rate_(static_cast<T>(rate)) {
+      : adam_(settings.optimizer == Optimizer::adam),
+        momentum_(static_cast<T>(settings.momentum)),
+        plain_rate_(static_cast<T>(rate)) {
     if (adam_) {
       // Both bias corrections fold into the rate and epsilon.
       const double correction = std::sqrt(1 - std::pow(kSquaresDecay, step));
@@ -82,11 +84,13 @@ class Update {
                          g.store(row, col, fma(moved, momentum, own));
                        });
     const PanelMatrix<T> direction = orthogonalised(gradient);
-    const T descent = -plain_rate_ * kOrthogonalSize * std::sqrt(static_cast<T>(std::max(rows.end, cols.end)));
-    for_each_vector<T>(
-        rows, cols, [descent, keep = 1 - plain_rate_ * kOrthogonalDecay, d = direction.view(), w = parameter.value.view()](Index row, Index col) {
-          w.store(row, col, fma(d.load(row, col), descent, w.load(row, col) * keep));
-        });
+    const T descent =
+        -plain_rate_ * kOrthogonalSize * std::sqrt(static_cast<T>(std::max(rows.end, cols.end)));
+    for_each_vector<T>(rows, cols,
+                       [descent, keep = 1 - plain_rate_ * kOrthogonalDecay, d = direction.view(),
+                        w = parameter.value.view()](Index row, Index col) {
+                         w.store(row, col, fma(d.load(row, col), descent, w.load(row, col) * keep));
+                       });
     parameter.value.refresh(rows, cols);
   }
 
@@ -135,7 +139,7 @@ class Update {
     });
   }
 
-  static constexpr T kOrthogonalSize = 0.2;  // of an entry's step, which is then about Adam's
+  static constexpr T kOrthogonalSize = 0.2;   // of an entry's step, which is then about Adam's
   static constexpr T kOrthogonalDecay = 0.1;  // steps of one size would let the weights grow
   static constexpr double kSquaresDecay = 0.999;
   static constexpr double kEpsilon = 1e-8;

@@ -1,4 +1,5 @@
-// Muon's step (Jordan and others, 2024): the momentum with all its singular values brought near one.
+// Muon's step (Jordan and others, 2024): the momentum with all its singular values brought near
+// one.
 #pragma once
 
 #include <cmath>

@@ -36,7 +36,7 @@ Program<Word>::Program(const Graph& graph, const Tensors<Word>& tensors, const E
   for (const Value<Word>& value : wiring_.values) {
     const Work own = value.op->work();
     work_ = {work_.weights + own.weights, work_.serial + own.serial, work_.total + own.total,
- work_.sliding + own.sliding};
+             work_.sliding + own.sliding};
   }
 }
 
@@ -64,12 +64,14 @@ void Program<Word>::share_slots(const Graph& graph) {
   for (Value<Word>& value : wiring_.values) {
     if (!value.needed || !value.holds_pictures()) continue;
     expect(!value.differentiated || value.gradient_writers > 0, "a picture leads to no loss");
-    const auto free = std::ranges::find_if(busy_until, [&](Index end) { return end < value.index; });
+    const auto free =
+        std::ranges::find_if(busy_until, [&](Index end) { return end < value.index; });
     value.slot = free - busy_until.begin();
     busy_until.resize(std::max(std::ssize(busy_until), value.slot + 1));
     slot_entries_.resize(busy_until.size());
     busy_until[value.slot] = last_use[value.index];
-    slot_entries_[value.slot] = std::max(slot_entries_[value.slot], value.grid.template place<T>(1));
+    slot_entries_[value.slot] =
+        std::max(slot_entries_[value.slot], value.grid.template place<T>(1));
   }
 }
 

@@ -249,16 +249,18 @@ class PanelTrainer final : public Trainer {
 
   double chunked_step(const Examples& examples, RowSelection batch, RandomField random,
                       const Update<T>& update, Team& team) {
-    const double loss = accumulate(
-        examples, batch, random, team, [&](const ParameterBlock& block, const T* gradient) {
-          Parameter<Word>& parameter = parameters_[block.parameter];
-          if (!parameter.orthogonal) update.apply(parameter, block, gradient);
-        });
+    const double loss = accumulate(examples, batch, random, team,
+                                   [&](const ParameterBlock& block, const T* gradient) {
+                                     Parameter<Word>& parameter = parameters_[block.parameter];
+                                     if (!parameter.orthogonal)
+                                       update.apply(parameter, block, gradient);
+                                   });
     if (orthogonal_.empty()) return loss;
-    team.run(std::ssize(orthogonal_), kOrthogonalWork * program_.work().weights, [&](Index task, int /*thread*/) {
-      const Index tensor = orthogonal_[task];
-      update.apply_orthogonal(parameters_[tensor], lanes_.front().gradients[tensor]);
-    });
+    team.run(std::ssize(orthogonal_), kOrthogonalWork * program_.work().weights,
+             [&](Index task, int /*thread*/) {
+               const Index tensor = orthogonal_[task];
+               update.apply_orthogonal(parameters_[tensor], lanes_.front().gradients[tensor]);
+             });
     return loss;
   }
 

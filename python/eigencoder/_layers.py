@@ -13,7 +13,7 @@ class Conv:
     stride: int = 1
     pool: int = 1
 
-    ndim: ClassVar[int]
+    axes: ClassVar[int]
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -31,7 +31,7 @@ class Conv1D(Conv):
     X has the shape (rows, length) or (rows, length, channels).
     """
 
-    ndim = 1
+    axes = 1
 
 
 class Conv2D(Conv):
@@ -51,4 +51,4 @@ class Conv2D(Conv):
         Max-pooling after the activation, which divides them likewise.
     """
 
-    ndim = 2
+    axes = 2

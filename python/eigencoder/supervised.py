@@ -39,6 +39,9 @@ class DeepClassifier(ClassifierMixin, ClassifierParameters, SupervisedNetwork):
     ----------
     hidden_layer_sizes : sequence of int, default=(128, 128)
         :class:`Conv1D` or :class:`Conv2D` layers may come first.
+    max_shift : int or "auto", default="auto"
+        With :class:`Conv2D` layers, the most pixels by which a training picture is moved at
+        random. "auto" is a fourteenth of its side for a classifier, and 0 for a regressor.
     input_noise : float, default=0
         The standard deviation of Gaussian noise on the scaled inputs while fine-tuning. Pixels
         are scaled onto [0, 1], and other columns to unit spread. It suits long runs.

@@ -1,6 +1,6 @@
-// activation(the convolution of the input, or its transpose + bias + a second input if there is one).
-// Products are in the type of the sums whatever the word: Winograd's method saves more than bfloat16
-// does, and would magnify its rounding.
+// activation(the convolution of the input, or its transpose + bias + a second input if there is
+// one). Products are in the type of the sums whatever the word: Winograd's method saves more than
+// bfloat16 does, and would magnify its rounding.
 #include "network/activation.hpp"
 #include "network/pictures/correlation.hpp"
 #include "network/pictures/picture_op.hpp"
@@ -25,7 +25,8 @@ class Convolution final : public PictureOp<Word> {
         rows_(tensors_.given[weights_].rows),
         cols_(tensors_.given[weights_].cols) {
     const Window window{this->size_option(node, "kernel_height"),
-                        this->size_option(node, "kernel_length"), this->size_option(node, "stride")};
+                        this->size_option(node, "kernel_length"),
+                        this->size_option(node, "stride")};
     const bool transposed = node.options.flag("transposed");
     const Grid fine = this->finer(node, rows_ / window.taps());
     const Grid coarse = fine.coarser(window.stride, cols_);
@@ -67,14 +68,15 @@ class Convolution final : public PictureOp<Word> {
   void forward(Frame<Word>& frame) const override {
     const Sink<T> sink{frame.pictures(this->output_), bias_ >= 0 ? offsets_.data() : nullptr,
                        skip_.source != nullptr ? frame.pictures(*skip_.source) : nullptr,
-activation_ == Activation::relu};
+                       activation_ == Activation::relu};
     forward_->run({frame.rows(), frame.pictures(*input_.source), sink}, frame.workspace,
                   frame.team());
     if (sink.rectifies || activation_ == Activation::identity) return;
     const Grid grid = this->output_.grid;
     with_activation(activation_, [&]<Activation Kind> {
       this->for_lines(frame, grid, [grid, z = sink.target](Index picture, Index y) {
-        for (Index i = grid.place<T>(picture, y); i < grid.place<T>(picture, y + 1); i += kLanes<T>) {
+        for (Index i = grid.place<T>(picture, y); i < grid.place<T>(picture, y + 1);
+             i += kLanes<T>) {
           activate<Kind>(Vec<T>::load(z + i)).store(z + i);
         }
       });

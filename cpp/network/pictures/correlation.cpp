@@ -46,8 +46,8 @@ class Blocks {
         team_(team),
         tiles_(pass.pictures * phase.tiles()),
         depth_(phase.depth()),
-        source_pitch_(round_up(
-            depth_ + phase.source.template pitch<T>() - phase.source.channels, kLanes<T>)),
+        source_pitch_(
+            round_up(depth_ + phase.source.template pitch<T>() - phase.source.channels, kLanes<T>)),
         target_pitch_(phase.target.template pitch<T>()),
         tile_work_(phase.points() * (depth_ + 8) * target_pitch_),
         step_(block_tiles()),
@@ -132,11 +132,12 @@ class Blocks {
   }
 
   void add_gradient(Index point, Index col, Index block, Index slot) const {
-    multiply_transposed_in_place<T>(
-        {sources(slot).at(point, 0), source_pitch_}, {partners(slot).at(point, 0) + col, target_pitch_},
-        nth_block(block, step_, tiles_).size(), depth_, std::min(kWidth, target_pitch_ - col),
-        {filter_gradient_ + phase_.filter_place(point, 0, col)},
-        block == 0 ? Write::replace : Write::add);
+    multiply_transposed_in_place<T>({sources(slot).at(point, 0), source_pitch_},
+                                    {partners(slot).at(point, 0) + col, target_pitch_},
+                                    nth_block(block, step_, tiles_).size(), depth_,
+                                    std::min(kWidth, target_pitch_ - col),
+                                    {filter_gradient_ + phase_.filter_place(point, 0, col)},
+                                    block == 0 ? Write::replace : Write::add);
   }
 
   const Phase<T>& phase_;
@@ -150,7 +151,7 @@ class Blocks {
   Index step_;
   Index source_stride_;
   Index target_stride_;
-  Index lead_;  // from a thread's sums to its sources
+  Index lead_;         // from a thread's sums to its sources
   Index own_entries_;  // of a thread
   T* memory_;
   T* filter_gradient_;

@@ -19,9 +19,7 @@ class PictureOp : public Op<Word> {
   using T = SumOf<Word>;
   using Op<Word>::Op;
 
-  [[nodiscard]] Work work() const override {
-    return {.total = kElementWork * this->output_.width};
-  }
+  [[nodiscard]] Work work() const override { return {.total = kElementWork * this->output_.width}; }
 
  protected:
   static Index size_option(const Binder<Word>& node, std::string_view name) {

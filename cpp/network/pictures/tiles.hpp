@@ -84,9 +84,11 @@ class PhaseOf final : public Phase<T> {
     const Index stride = this->filter_stride();
     T* panel = gradient.at(0, col);
     for_filter_vectors(col, [=](const Taps& taps, Index entry, Index place) {
-      from_points<Across::taps, Down::taps>({filter + place, stride}, [&](Index x, Index y, Vec<T> value) {
-        if (taps[y][x] >= 0) value.store(panel + taps[y][x] + entry);
-      });
+      from_points<Across::taps, Down::taps>({filter + place, stride},
+                                            [&](Index x, Index y, Vec<T> value) {
+                                              if (taps[y][x] >= 0)
+                                                value.store(panel + taps[y][x] + entry);
+                                            });
     });
   }
 
@@ -97,13 +99,13 @@ class PhaseOf final : public Phase<T> {
   static constexpr Index kTall = Down::kOutputs;
   static constexpr Index kWide = Across::kOutputs;
 
-// Tiles that lie side by side, and the first one's row in its block.
-struct Run {
-  Index picture;
-  Index y;
-  Range xs;
-  Index row;
-};
+  // Tiles that lie side by side, and the first one's row in its block.
+  struct Run {
+    Index picture;
+    Index y;
+    Range xs;
+    Index row;
+  };
 
   struct Axis {
     Index first;
@@ -124,8 +126,9 @@ struct Run {
 
   // Transforms Height x Width pixels from the corner of each tile.
   template <auto TransformDown, auto TransformAcross, Index Height, Index Width>
-  [[gnu::always_inline]] void read(const T* pictures, const Grid grid, const Run run, const Axis down, const Axis across,
-            const Points<T> points) const {
+  [[gnu::always_inline]] void read(const T* pictures, const Grid grid, const Run run,
+                                   const Axis down, const Axis across,
+                                   const Points<T> points) const {
     const Index pitch = grid.pitch<T>();
     std::array<const T*, Height> lines;
     for (Index i = 0; i < Height; ++i) {

@@ -13,7 +13,6 @@ from .._models.denoiser.units import blur_size
 from .onnx_writer import GraphWriter, element_type
 
 
-
 def _network(writer: GraphWriter, network: Network, features: str) -> str:
     values = {PICTURES: features}
     for name, op, inputs in network.graph.nodes[2:-1]:

@@ -23,6 +23,7 @@ from .._graph.ops import (
     Noise,
     PoissonDeviance,
     Rate,
+    Shift,
     Softmax,
     SquaredError,
 )
@@ -52,6 +53,7 @@ class Objective(NamedTuple):
     dropout: tuple[float, float] = (0.0, 0.0)  # on the first trained layer's input, and the others'
     frozen_layers: int = 0
     shown: float = 1.0  # the weight in a table's loss of a cell that was not hidden
+    shift: int = 0  # the most pixels by which a picture is moved
 
 
 class Plan(NamedTuple):
@@ -167,6 +169,10 @@ def training_graph(plan: Plan, task: Objective) -> Graph:
         clean = _add_layers(build, _add_entry(build, clean, form, task.gaps), layers[:first])
     x = damaged = _add_damage(build, clean, task, of_fields)
     x = x if first else _add_entry(build, x, form, task.gaps)
+    if task.shift and (window := layers[0].window):
+        x = build.add("unmoved", Fold(*window.fine), x)
+        x = build.add("moved", Shift(*window.fine[:2], task.shift, stream=len(layers) + 1), x)
+        x = build.add("moved rows", Flatten(), x)
     for depth, layer in enumerate(layers[first:], first + 1):
         deeper = depth > first + 1
         thins = _takes_dropout(layers[depth - 2], layer) if deeper else not of_fields

@@ -93,6 +93,7 @@ class SupervisedParameters(NetworkParameters):
     )
     pretrain_epochs: int | str = parameter("auto", AUTO | integer(0))
     noise: str | None = parameter("masking", NOISE)
+    max_shift: int | str = parameter("auto", AUTO | integer(0))
     input_noise: float = parameter(0.0, number(0))
     encoder: Any = parameter(None, ANYTHING)
     unlabeled_label: Any = parameter(None, ANYTHING)

@@ -60,7 +60,7 @@ def windows_for(sizes: Sequence[Any], shape: Shape) -> list[Window]:
     layers = [size for size in sizes if isinstance(size, Conv)]
     if not layers:
         return []
-    kind, ndim = type(layers[0]), layers[0].ndim
+    kind, ndim = type(layers[0]), layers[0].axes
     if not all(isinstance(size, kind) for size in sizes[: len(layers)]):
         raise ValueError(
             f"Convolutional layers must be of one kind and come first; got {tuple(sizes)}."

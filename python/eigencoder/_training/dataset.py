@@ -16,7 +16,7 @@ from .._data.columns import ColumnStats
 from .._data.inputs import take_rows
 from .._data.survey import Readings, sample_size
 from .._graph.graph import Network
-from .._graph.ops import Dropout, Noise
+from .._graph.ops import Dropout, Noise, Shift
 from .._types import Array, Matrix
 from .progress import Advance
 
@@ -276,7 +276,7 @@ class Dataset:
     def _block_losses(self, network: Network, single: bool) -> Iterator[tuple[Array, float]]:
         """The rows' weighted losses, which are NaN if a value is not finite, and their weight."""
         # Beside targets, noise is an aid to training and not a part of the task.
-        graph = network.graph.without((Dropout, Noise) if self.has_targets else (Dropout,))
+        graph = network.graph.without((Dropout, Noise, Shift) if self.has_targets else (Dropout,))
         programs = [self.backend.compile(graph.up_to(loss)) for loss in graph.losses]
         for seed, block in enumerate([self.examples] if self.subset is None else self.blocks()):
             terms = [program.measure(network.tensors, block, single, seed) for program in programs]

@@ -2,12 +2,14 @@
 
 from ._charts import anomaly_scores, explanation, scree, training_curves
 from ._maps import biplot, code_map
+from ._pictures import denoising
 from ._rows import filters, reconstructions
 
 __all__ = [
     "anomaly_scores",
     "biplot",
     "code_map",
+    "denoising",
     "explanation",
     "filters",
     "reconstructions",

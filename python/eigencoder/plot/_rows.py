@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._data.inputs import as_matrix, take_rows
 from .._data.pictures import grid_evidence, grid_widths
+from .._data.shapes import flat_rows, row_shape
 from .._estimators.base import column_names
 from .._types import Array
 from ._common import axes, give_room, some_rows
@@ -32,6 +33,23 @@ def _weights(model: Any) -> Array:
     if hasattr(model, "coefs_"):
         return np.asarray(model.coefs_[0].T)
     return np.asarray(getattr(model, "components_", np.empty((0, 0))))
+
+
+def _window(model: Any) -> Any:
+    """Of the first layer, if that is a convolution."""
+    return model.__eigencoder_state__().stack.layers[0].window if hasattr(model, "coefs_") else None
+
+
+def _known_grid(model: Any) -> tuple[int, int, int] | None:
+    """Height, width and channels, if the fit was told them."""
+    if window := _window(model):
+        return window.fine
+    shape = model.__eigencoder_state__().row_shape if hasattr(model, "coefs_") else None
+    return (shape[0], shape[1], prod(shape[2:])) if shape else None
+
+
+def _one_channel(rows: Array, channels: int) -> Array:
+    return rows.reshape(len(rows), -1, channels).mean(axis=2)
 
 
 def _patterns(model: Any) -> Iterator[Array]:
@@ -86,14 +104,14 @@ def _mosaic(images: Array, per_row: int, shape: tuple[int, ...]) -> Array:
     return canvas
 
 
-def _curve_axes(ax: Axes | None, model: Any) -> tuple[Axes, str]:
+def _curve_axes(ax: Axes | None, model: Any, length: int) -> tuple[Axes, str]:
     """With the columns along x, and the marker for a curve on them."""
     ax = axes(ax)
-    ax.set(xlabel="column", xlim=(-0.5, model.n_features_in_ - 0.5))
+    ax.set(xlabel="column", xlim=(-0.5, length - 0.5))
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
-    if names := column_names(model):
+    if (names := column_names(model)) and len(names) == length:
         name_columns(ax, names)
-    return ax, "." if model.n_features_in_ < 30 else ""
+    return ax, "." if length < 30 else ""
 
 
 def _unsigned(number: float, _: int) -> str:
@@ -110,17 +128,21 @@ def filters(
     """The first layer's weights, or a linear model's components: 64 images, or 8 curves.
 
     They are images if the model's data were pictures. ``image_shape`` overrides that:
-    ``(height, width)`` for images, or ``(length,)`` for curves.
+    ``(height, width)`` for images, or ``(length,)`` for curves. Several channels are averaged.
     """
     check_is_fitted(model)
     if not (weights := _weights(model)).size:
         raise TypeError(f"filters needs a network or a linear model; got {type(model).__name__}.")
-    if weights.shape[1] != model.n_features_in_:
+    window, grid = _window(model), None if image_shape else _known_grid(model)
+    if not window and weights.shape[1] != model.n_features_in_:
         raise ValueError(
             "filters needs a model with one input per column, but this one encodes text, "
             "categories, dates or gaps as further inputs. Use code_map."
         )
-    shape = _shape(model, image_shape)
+    if grid := (window.kernel_height, window.kernel_length, window.channels) if window else grid:
+        weights, shape = _one_channel(weights, grid[2]), grid[grid[0] == 1 : 2]
+    else:
+        shape = _shape(model, image_shape)
     weights = weights[: count or (64 if len(shape) == 2 else 8)]
     weights = weights / np.maximum(np.abs(weights).max(axis=1, keepdims=True), 1e-30)
     if len(shape) == 2:
@@ -128,7 +150,7 @@ def filters(
         ax.imshow(canvas, cmap="RdBu_r", vmin=-1, vmax=1)
         ax.set_axis_off()
         return ax
-    (ax, marker), levels = _curve_axes(ax, model), -1 - np.arange(len(weights))
+    (ax, marker), levels = _curve_axes(ax, model, shape[0]), -1 - np.arange(len(weights))
     ax.hlines(levels, *ax.get_xlim(), color="0.85", linewidth=0.8, zorder=1)
     ax.plot(0.45 * weights.T + levels, color="C0", marker=marker)
     ax.set(
@@ -141,7 +163,7 @@ def filters(
 
 def _numbers(rows: Any) -> Array:
     try:
-        return take_rows(as_matrix(rows), slice(None))
+        return take_rows(as_matrix(flat_rows(rows, "X") if row_shape(rows) else rows), slice(None))
     except ValueError as error:
         raise ValueError(
             f"Only rows of numbers can be drawn as images or curves. {error}"
@@ -162,7 +184,8 @@ def _draw_images(ax: Axes | None, rows: dict[str, Array], shape: tuple[int, ...]
 
 
 def _draw_curves(ax: Axes | None, rows: dict[str, Array], model: Any, sample: Array) -> Axes:
-    (ax, marker), known = _curve_axes(ax, model), np.ma.masked_invalid(sample.astype(float))
+    ax, marker = _curve_axes(ax, model, sample.shape[1])
+    known = np.ma.masked_invalid(sample.astype(float))
     sizes = np.abs(known).max(axis=0).filled(0)
     # A spectrum's peaks rise from its baseline gradually, while a table's units jump.
     jumps = np.abs(np.diff(sizes)) > (1 - 1 / _UNLIKE_SIZES) * np.maximum(sizes[1:], sizes[:-1])
@@ -195,13 +218,17 @@ def reconstructions(
     sample = _numbers(some_rows(X, slice(_SAMPLE_ROWS)))
     if sample.shape[1] != model.n_features_in_:
         raise ValueError(f"X has {sample.shape[1]} columns, but the model {model.n_features_in_}.")
-    shape = _shape(model, image_shape, sample)
+    grid = None if image_shape else _known_grid(model)
+    shape = grid[grid[0] == 1 : 2] if grid else _shape(model, image_shape, sample)
     first = slice(count or (10 if len(shape) == 2 else 3))
     given = {"original": some_rows(X, first)}
     if X_noisy is not None:
         given["noisy"] = some_rows(X_noisy, first)
     given["reconstructed"] = model.reconstruct([*given.values()][-1])
     rows = {name: _numbers(values) for name, values in given.items()}
+    if grid:
+        rows = {name: _one_channel(values, grid[2]) for name, values in rows.items()}
+        sample = _one_channel(sample, grid[2])
     return (
         _draw_images(ax, rows, shape) if len(shape) == 2 else _draw_curves(ax, rows, model, sample)
     )

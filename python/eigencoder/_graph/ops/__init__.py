@@ -26,6 +26,7 @@ from .poisson_deviance import PoissonDeviance as PoissonDeviance
 from .rate import Rate as Rate
 from .recall import Recall as Recall
 from .scale import Scale as Scale
+from .shift import Shift as Shift
 from .softmax import Softmax as Softmax
 from .squared_error import SquaredError as SquaredError
 from .times import Times as Times

@@ -6,9 +6,9 @@ import numpy as np
 import scipy.fft
 
 from ..._types import Array
-from .units import box_mean
+from .units import Units, box_mean
 
-_ADDED = 0.4  # times the noise that is there
+_ADDED = 0.7  # times the noise that is there
 _BLOCK, _BINS, _ROUNDS = 64, 16, 8  # pixels in a block; intensities told apart
 _PRIOR_BLOCKS = 8  # a picture or a bin with so few flat blocks lies halfway to the others
 
@@ -78,6 +78,12 @@ class FoundNoise(NamedTuple):
         waves /= np.maximum(np.linalg.norm(waves, axis=1, keepdims=True), np.finfo(float).tiny)
         values, vectors = np.linalg.eigh(waves @ waves.T)
         return cls(intensities, variances, factors.T, (vectors * values.clip(0) ** 0.5).T, typical)
+
+    @staticmethod
+    def for_own_noise(units: Units) -> Units:
+        """The network knows stronger noise than the data's, so the detail is magnified to match."""
+        ratio = (1 + _ADDED**2) ** 0.5
+        return units._replace(detail=units.detail / ratio, correction=units.correction / ratio)
 
     def pair(self, noisy: Array, pictures: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """A noisier input, and a target with independent noise (Pang and others, 2021)."""

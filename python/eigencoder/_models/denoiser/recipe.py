@@ -14,13 +14,15 @@ from ..parameters import DenoiserParameters
 from ..recipe.choices import Choices
 from .unet import Design
 
-_STEP_PIXELS = 2**14
-_PATCHES = {1: (1, 1024), 2: (64, 64)}
+# The pixels that training sees grow with the root of those in the data.
+_SEEN_AT_A_MILLION, _MOST_SEEN = 80e6, 2**28
+_VISITS = 30  # to a pixel in each of its turns. After about so many, its noise is known by heart
+_FEWEST_STEPS = 2000  # unless the batches would be too small
+_STEP_PIXELS = 2**10, 2**14
+_PATCH_SIDES = {1: (256, 1024), 2: (32, 64)}
 _STEPS_PER_EPOCH = 20
-# Steps grow with the root of the data: few pixels are soon learned by heart.
-_STEPS_AT_A_MILLION, _MOST_STEPS = 5000, 16_000
-_WIDTH, _BLOCKS = 32, 3  # at that many steps
-_RATE = 2e-3
+_WIDTH, _BLOCKS = 32, 3  # of a run that sees the most
+_RATE_AT_ONE_STEP, _HIGHEST_RATE = 0.16, 0.01
 
 
 class DenoiserRecipe(NamedTuple):
@@ -33,14 +35,24 @@ class DenoiserRecipe(NamedTuple):
     schedule: Schedule
 
 
-def _patch(album: Album) -> tuple[tuple[int, int], bool]:
-    """No larger than the picture of a typical pixel; and whether it is all of that."""
+def _typical_size(album: Album) -> Array:
+    """Of the picture that a typical pixel lies in."""
     shapes = np.array([stack.shape for stack in album.stacks])
-    typical = np.quantile(
-        shapes[:, 1:3], 0.5, 0, method="inverted_cdf", weights=shapes.prod(axis=1)
-    )
-    height, length = np.minimum(typical, _PATCHES[album.ndim]).tolist()
-    return (height, length), typical.tolist() == [height, length]
+    return np.quantile(shapes[:, 1:3], 0.5, 0, method="inverted_cdf", weights=shapes.prod(axis=1))
+
+
+def _turns(album: Album, paired: bool, visits: float) -> int:
+    """Real noise may have a direction. So may signals and small pictures, if there are enough."""
+    directed = album.ndim == 1 or _typical_size(album).max() <= _PATCH_SIDES[2][1]
+    if (paired or directed) and visits <= _VISITS:
+        return 1
+    return 2 if paired or album.ndim == 1 else 8
+
+
+def _patch(album: Album, step_pixels: float) -> tuple[int, int]:
+    side = np.clip((step_pixels / 2) ** (1 / album.ndim) // 16 * 16, *_PATCH_SIDES[album.ndim])
+    height, length = np.minimum(_typical_size(album), int(side)).tolist()
+    return height, length
 
 
 def _whole_tiles(channels: float) -> int:
@@ -66,22 +78,28 @@ def noise_levels(given: DenoiserParameters, choose: Choices, clean: Array) -> tu
 def for_denoiser(
     given: DenoiserParameters, album: Album, paired: bool, seed: int
 ) -> DenoiserRecipe:
-    choose, (patch, whole) = Choices(given, False), _patch(album)
+    choose = Choices(given, False)
     pixels = sum(stack.size for stack in album.stacks) / album.channels
-    usual = min(_STEPS_AT_A_MILLION * (pixels / 1e6) ** 0.5, _MOST_STEPS)
-    steps = int(choose("steps", math.ceil(usual / _STEPS_PER_EPOCH) * _STEPS_PER_EPOCH))
+    seen = min(_SEEN_AT_A_MILLION * (pixels / 1e6) ** 0.5, _MOST_SEEN)
+    turns = _turns(album, paired, seen / pixels)
+    seen = seen if given.noise else min(seen, _VISITS * turns * pixels)
+    step_pixels = float(np.clip(seen / _FEWEST_STEPS, *_STEP_PIXELS))
+    patch = _patch(album, step_pixels)
+    batch = int(choose("batch_size", 2 * max(1, round(step_pixels / math.prod(patch) / 2))))
+    step_pixels = batch * math.prod(patch)
+    steps = int(
+        choose("steps", math.ceil(seen / step_pixels / _STEPS_PER_EPOCH) * _STEPS_PER_EPOCH)
+    )
+
     # A longer run repays a larger network.
-    growth = (steps / _MOST_STEPS) ** 0.25
+    growth = (steps * step_pixels / _MOST_SEEN) ** 0.25
     width = int(choose("width", _whole_tiles(max(_WIDTH * max(growth, 1), 4 * album.channels))))
     blocks = max(1, round(_BLOCKS * growth))
     widths = min(width, _whole_tiles(width / 2)), width, 2 * width
     design = Design(album.ndim, album.channels, widths, (1, blocks, blocks))
-    batch = int(choose("batch_size", 2 * math.ceil(_STEP_PIXELS / math.prod(patch) / 2)))
+
+    settings = Settings(choose("precision", "float32") != "float64", batch, "muon", seed=seed)
+    rate = choose("learning_rate", min(_RATE_AT_ONE_STEP / steps**0.5, _HIGHEST_RATE))
     epochs = math.ceil(steps / _STEPS_PER_EPOCH)
-    # Signals and whole pictures have a direction, and real noise may have one.
-    turns = 1 if whole or album.ndim == 1 else 2 if paired else 8
-    single = choose("precision", "float32") != "float64"
-    settings = Settings(single, batch, "muon", seed=seed)
-    schedule = Schedule(epochs, float(choose("learning_rate", _RATE)), cosine=True)
-    rows = batch * math.ceil(steps / epochs)
+    schedule, rows = Schedule(epochs, float(rate), cosine=True), batch * math.ceil(steps / epochs)
     return DenoiserRecipe(choose, design, patch, turns, rows, settings, schedule)

@@ -94,6 +94,7 @@ def fit(
     network, losses, _ = train(
         session.data, session, recipe.schedule, None, "train", recipe.choose.bars
     )
+    units = found.for_own_noise(units) if found else units
     entries = recipe.patch[0] * recipe.patch[1] * album.channels
     losses, chosen = [loss / entries for loss in losses], recipe.choose.made
     return FittedDenoiser(

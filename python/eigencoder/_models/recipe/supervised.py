@@ -10,6 +10,7 @@ from ..stages import NoiseLevel, Stage
 from .choices import Facts, Inherited, Recipe
 from .rules import Rules
 
+_SIDE_PER_SHIFT = 14
 _MANY_IMAGES = 20_000  # from here on, heavy dropout leaves a network short of its best fit
 # Tried in turn on a mixed table, from that of a noisy one to that of a clean one.
 _TABLE_PRIORS = (50, 12, 3, 0.75)
@@ -35,6 +36,15 @@ def _label_dropout(rules: Rules, rows: int, pixels: bool, classifies: bool) -> t
     # A narrow layer has no units to spare.
     rest *= min(1.0, min(rules.widths[1:]) / 128)
     return float(rules.choose("input_dropout", first)), float(rules.choose("dropout", rest))
+
+
+def _shift(rules: Rules, classifies: bool) -> int:
+    """A picture keeps its class when it moves a little, but not its measurements."""
+    height, length, _ = rules.facts.windows[0].fine if rules.facts.windows else (1, 1, 1)
+    shift = int(rules.choose("max_shift", classifies * (min(height, length) // _SIDE_PER_SHIFT)))
+    if shift and height == 1:
+        raise ValueError(f"max_shift={shift} needs Conv2D layers.")
+    return shift
 
 
 def units_for_linear(outputs: int, head: Head) -> int:
@@ -77,11 +87,12 @@ def for_supervised(
 
     noise = "gaussian" if given.input_noise else None
     level = NoiseLevel(given.input_noise, "scaled")
+    shift = _shift(rules, classifies)
     effort = _TABLE_EFFORT if facts.fields else (10_000, 100)
 
     def on(rows: int, decay: float, dropout: tuple[float, float], counted: int = 0) -> Stage:
         epochs = rules.epochs("epochs", rules.epochs_on(counted or rows, *effort), 1)
-        objective = Objective(head.loss, True, facts.gaps, noise, dropout)
+        objective = Objective(head.loss, True, facts.gaps, noise, dropout, shift=shift)
         return rules.stage(rows, epochs, outputs, objective, level, decay)
 
     held_out = rules.held_out(rivalled or bool(decays))
