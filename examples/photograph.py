@@ -1,4 +1,7 @@
-"""Denoise a photograph with nothing but its noisy self to learn from. It takes under a minute."""
+"""Denoise a photograph with nothing but its noisy self to learn from. It takes under a minute.
+
+The photograph comes with scikit-learn. It is by danielbuechele on Flickr, under CC BY 2.0.
+"""
 
 import numpy as np
 from data import options

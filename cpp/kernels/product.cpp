@@ -31,6 +31,7 @@ template <class T, int Rows, int Vectors>
 struct AlongPlainRows {
   static void run(Strip<const T> a, Index depth, Strip<const T> b, Strip<T> c) {
     Tile<T, Rows, Vectors> tile(c, Write::replace);
+#pragma GCC unroll 4
     for (Index k = 0; k < depth; ++k, b.data += b.stride) {
       tile.add_outer_product(a.data + k, a.stride, b.data);
     }

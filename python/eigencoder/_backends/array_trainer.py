@@ -57,8 +57,9 @@ def _adam(
     w -= g
 
 
-def _muon(xp: Any, w: Matrix, g: Matrix, velocity: Matrix, rate: Any, momentum: Any) -> None:
+def _muon(xp: Any, state: Sequence[Matrix], rate: Any, momentum: Any) -> None:
     """Steps along the momentum with all its singular values brought near one."""
+    w, g, velocity, _ = state
     velocity *= momentum
     velocity += g
     x, (linear, cubic, quintic) = g + momentum * velocity, _POLYNOMIAL
@@ -184,7 +185,7 @@ class ArrayTrainer:
         """``state`` is the values, their gradient, the velocity and the mean square."""
         momentum, (plain_rate, rate, epsilon) = step.dtype(self._settings.momentum), sizes
         if name in self._orthogonal:
-            _muon(step.xp, *state[:3], plain_rate, momentum)
+            _muon(step.xp, state, plain_rate, momentum)
         elif self._settings.optimizer == "sgd":
             step.arrays.kernel(_sgd)(*state[:3], rate, momentum)
         else:

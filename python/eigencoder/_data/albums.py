@@ -22,7 +22,7 @@ def _as_array(X: Any, name: str) -> Array:
 
 
 def _from_the_end(axis: int, shape: tuple[int, ...], own_axes: int) -> int:
-    """In a stack, neither axis 0 nor one between height and width is meant: those are a picture's."""
+    """A stack's axis 0, or one between height and width, is taken as that axis of a picture."""
     in_stack = len(shape) > own_axes and axis != 0 and (axis, own_axes) != (2, 3)
     counted = axis if axis < 0 else axis - own_axes - in_stack
     if not -own_axes <= counted < 0:
@@ -102,7 +102,7 @@ class Album(NamedTuple):
         ranges = []
         for array, stack in zip(self.given, self.stacks, strict=True):
             low, high = (f(stack, axis=(1, 2, 3), keepdims=True) for f in (np.min, np.max))
-            if not np.isfinite([low, high]).all():
+            if not (np.isfinite(low) & np.isfinite(high)).all():
                 fault = "NaN" if np.isnan(low).any() else "infinity"
                 raise ValueError(
                     f"Input {name} contains {fault}, in an array of shape {array.shape}."

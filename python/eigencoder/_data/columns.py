@@ -1,7 +1,7 @@
 """Per-column statistics that can be merged between parts of a data set."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import scipy.sparse
@@ -131,7 +131,9 @@ class ColumnStats(NamedTuple):
 
     def resized(self, cols: int) -> ColumnStats:
         """Repeated or cut short, as from channels to all columns and back."""
-        arrays = {name: np.resize(getattr(self, name), cols) for name in self._fields[:-1]}
+        arrays: dict[str, Any] = {
+            name: np.resize(getattr(self, name), cols) for name in self._fields[:-1]
+        }
         return self._replace(**arrays)
 
     def is_finite(self, gaps_allowed: bool = False) -> bool:

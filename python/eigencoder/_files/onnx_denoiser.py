@@ -9,7 +9,7 @@ from onnx import helper
 from .._graph.graph import Network
 from .._models.denoiser.fitted import FittedDenoiser
 from .._models.denoiser.unet import PICTURES, output_graph
-from .._models.denoiser.units import blur_size
+from .._models.denoiser.units import Units, blur_size
 from .onnx_writer import GraphWriter, element_type
 
 
@@ -33,7 +33,7 @@ def write_denoiser(fitted: FittedDenoiser, name: str, dtype: Any) -> onnx.ModelP
         order.insert(1, len(shape) + axis)
     x = op("Transpose", "X", perm=order)
     x = op("Unsqueeze", x, missing) if missing else x
-    units = fitted.units._make(own.astype(dtype)[:, None, None] for own in fitted.units)
+    units = Units(*(own.astype(dtype)[:, None, None] for own in fitted.units))
 
     centred, (tall, wide) = op("Sub", x, units.centre), blur_size(design.ndim)
     single = writer.cast(centred, np.float32)

@@ -61,8 +61,8 @@ class Stack(NamedTuple):
                 layers[-1] = layers[-1]._replace(transposed=tied, window=window)
             elif isinstance(op, Enlarge):
                 pool = op.size
-            elif isinstance(op, MaxPool) and (own := layers[-1].window):
-                layers[-1] = layers[-1]._replace(window=own._replace(pool=op.size))
+            elif isinstance(op, MaxPool) and (last := layers[-1].window):
+                layers[-1] = layers[-1]._replace(window=last._replace(pool=op.size))
             elif op.name in LINKS:
                 layers[-1] = layers[-1]._replace(activation=op.name)
         own = {name: named[name] for name in Layout._fields if name in named}

@@ -71,7 +71,7 @@ def windows_for(sizes: Sequence[Any], shape: Shape) -> list[Window]:
             f"{kind.__name__} needs X of shape (rows, {axes}) or (rows, {axes}, channels), or flat "
             f"rows and input_shape; got rows of shape {shape}."
         )
-    grid, windows = (*(1,) * (2 - ndim), *shape[:ndim], math.prod(shape[ndim:])), []
+    grid, windows = (shape[0] if ndim == 2 else 1, shape[ndim - 1], math.prod(shape[ndim:])), []
     for layer in layers:
         if layer.stride * layer.pool > min(sides := grid[2 - ndim : 2]):
             raise ValueError(

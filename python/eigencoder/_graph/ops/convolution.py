@@ -129,7 +129,7 @@ class Convolution(PictureOp):
             *(writer.cast(operand, np.float32) for operand in operands),
             pads=[-down[0], -across[0], down[-1], across[-1]],
             strides=[self.stride] * 2,
-            **({"output_padding": [self.stride - 1] * 2} if self.transposed else {}),
+            output_padding=[self.stride - 1] * 2 if self.transposed else None,
         )
         if self.transposed and self.stride > 1:
             size = op("Shape", skips[0], start=2) if skips else [self.height, self.length]

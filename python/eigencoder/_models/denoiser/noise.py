@@ -67,10 +67,10 @@ class FoundNoise(NamedTuple):
         owners, channels = pictures.repeat(means.shape[1]), patches.shape[3]
         curves, standard = [], []
         for channel in range(channels):
-            own = (
+            powers = [
                 np.square(a[..., channel]).sum(2).ravel() / max(a.shape[2], 1) for a in (slow, fast)
-            )
-            *curve, weights = _fit_curve(means[..., channel].ravel(), *own, owners, count)
+            ]
+            *curve, weights = _fit_curve(means[..., channel].ravel(), powers, owners, count)
             curves.append(curve)
             standard.append(fast[..., channel].reshape(len(owners), -1) * weights[:, None])
         intensities, variances, factors, typical = map(np.array, zip(*curves, strict=True))
@@ -99,9 +99,10 @@ class FoundNoise(NamedTuple):
 
 
 def _fit_curve(
-    means: Array, slow: Array, fast: Array, owners: Array, count: int
+    means: Array, powers: list[Array], owners: Array, count: int
 ) -> tuple[Array, Array, Array, float, Array]:
     """One channel's intensities, variances, factors and typical level, and the blocks' weights."""
+    slow, fast = powers
     # Masks, frames and burnt-out areas have no noise to show.
     live = fast > 1e-12 * fast.mean()
     if not live.any():

@@ -24,7 +24,7 @@ _FINISH_RATE = 0.7  # beside that of the main run
 # More ramps for a number gain nothing, and the sum bounds the first layer of a wide table.
 _MOST_RAMPS, _RAMPS_IN_ALL = 32, 1024
 _WIDTH_OF_PICTURES = 500  # a convolution takes the rate of a dense layer this wide
-_EFFORT_ON_PICTURES = 0.3
+_EFFORT_ON_PICTURES = 0.28
 _FEWEST_ROWS_FOR_PRIOR = 500  # a stronger penalty than theirs would switch a table's units off
 
 
