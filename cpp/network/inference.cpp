@@ -49,7 +49,7 @@ class BlockInference final : public Inference {
 
  private:
   // The threads share a larger one, so that the memory does not grow with their number.
-  static constexpr Index kLargestOwnPicture = 2 << 20;
+  static constexpr Index kLargestOwnPicture = 2L * 1024 * 1024;
 
   struct alignas(kCacheLineBytes) Padded {
     Frame<T> frame;

@@ -33,7 +33,7 @@ struct Plan {
     lanes = narrow ? std::min(ceil_div(batch, chunk_rows), kMostLanes) : 1;
     if (picture_bytes == 0 || settings.trim_fraction > 0) return;
     // Two threads do best with a lane each. A chunk's pictures should stay in the last cache.
-    constexpr Index kChunkBytes = 4 << 20;
+    constexpr Index kChunkBytes = 4L * 1024 * 1024;
     lanes = std::min<Index>(batch, 2);
     const Index tallest = std::max<Index>(1, kChunkBytes / picture_bytes);
     chunk_rows = ceil_div(batch, round_up(ceil_div(batch, tallest), lanes));

@@ -9,7 +9,7 @@ namespace {
 // With fewer, the transforms cost more than the products that they save.
 constexpr Index kFewestFastChannels = 8;
 // A block's points stay in the second-level cache, unless too few tiles would share the weights.
-constexpr Index kBlockBytes = 384 << 10;
+constexpr Index kBlockBytes = 384L * 1024;
 constexpr Index kFewestTiles = 24;
 
 template <class T, class... Arguments>
@@ -103,7 +103,7 @@ class Blocks {
 
   // An odd number of cache lines keeps the points out of each other's sets.
   [[nodiscard]] Index stride(Index pitch) const {
-    return (ceil_div(step_ * pitch, kLine) | 1) * kLine;
+    return (ceil_div(step_ * pitch, kLine) / 2 * 2 + 1) * kLine;
   }
   [[nodiscard]] Points<T> sums(Index slot) const {
     return {memory_ + slot * own_entries_, target_stride_, target_pitch_};

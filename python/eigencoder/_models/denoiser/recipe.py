@@ -15,7 +15,7 @@ from ..recipe.choices import Choices
 from .unet import Design
 
 # The pixels that training sees grow with the root of those in the data.
-_SEEN_AT_A_MILLION, _MOST_SEEN = 80e6, 2**28
+_SEEN_AT_A_MILLION, _MOST_SEEN = 75e6, 2**28
 _VISITS = 30  # to a pixel in each of its turns. After about so many, its noise is known by heart
 _FEWEST_STEPS = 2000  # unless the batches would be too small
 _STEP_PIXELS = 2**10, 2**14
