@@ -93,6 +93,26 @@ def test_the_level_of_noise_is_found(rng):
     assert brief(1).fit(signal).noise_level_ == pytest.approx(0.03, 0.12)
 
 
+def test_a_hot_pixel_does_no_harm():
+    hot = NOISY.copy()
+    hot[0, 20, 20] = 1e9
+    plain, found = (brief(steps=150).fit(X).denoise(X) for X in (NOISY, hot))
+    assert error(found[1:], CLEAN[1:]) < 1.1 * error(plain[1:], CLEAN[1:])
+    assert error(found[0, 21:], CLEAN[0, 21:]) < 0.1
+
+
+def test_device_arrays_come_back_on_the_device(cupy):
+    X = NOISY[:2, :12, :10]
+    model = brief(width=16).fit(cupy.asarray(X))
+    assert model.recipe_["backend"] == "cupy"
+    assert_allclose(model.denoise(cupy.asarray(X)).get(), model.denoise(X), atol=1e-4)
+
+
+def test_a_network_beyond_memory_is_refused_with_its_size():
+    with pytest.raises(MemoryError, match="GiB"):
+        brief(width=10**6).fit(NOISY)
+
+
 def test_grey_that_is_stored_as_colour_is_denoised_as_well():
     noisy = NOISY[..., None].repeat(3, axis=3)
     model = ConvDenoiser(channel_axis=-1, steps=600, random_state=0).fit(noisy)
@@ -236,7 +256,7 @@ def test_bad_pictures_are_refused(rng):
     with pytest.raises(ValueError, match=r"NaN.*\(48, 48\)"):
         trained().denoise([NOISY[0], NOISY[0] * np.nan])
     with pytest.raises(ValueError, match="overflow"):
-        trained().denoise(NOISY * 1e200)
+        brief(noise="salt_and_pepper").fit(CLEAN).denoise(NOISY * 1e200)
     with pytest.raises(ValueError, match=r"\(9, 9, 4\) with 4 channels"):
         brief(channel_axis=-1).fit(rng.random((9, 9, 3))).denoise(np.ones((9, 9, 4)))
 
@@ -252,6 +272,10 @@ def test_the_picture_shows_before_and_after(rng):
     assert [label.get_text() for label in ax.get_xticklabels()] == ["noisy", "denoised", "clean"]
     canvas = ax.images[0].get_array()
     assert error(canvas[:, 49:97], canvas[:, 98:]) < error(canvas[:, :48], canvas[:, 98:])
+    assert_array_equal(
+        ec.plot.reconstructions(trained(), CLEAN, NOISY).images[0].get_array(), canvas
+    )
+    assert len(ec.plot.training_curves(trained()).lines) == 1
     colour = rng.random((3, 20, 20))
     assert (
         ec.plot.denoising(brief(channel_axis=0).fit(colour), colour).images[0].get_shape()[2] == 3

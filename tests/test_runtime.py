@@ -23,7 +23,7 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("isa", SUPPORTED[: SUPPORTED.index(INSTRUCTION_SET)])
 def test_lower_instruction_sets(isa):
     """The rest of the suite runs on the highest one."""
-    names = "ops tile gradients pca eigh released_files inputs".split()
+    names = "ops convolution_ops tile gradients pca eigh released_files inputs".split()
     files = [str(Path(__file__).with_name(f"test_{name}.py")) for name in names]
     printed = run_python(
         f"""

@@ -38,11 +38,12 @@ class ConvDenoiser(DenoiserParameters, Estimator):
         A standard deviation in the data's units, the size of one count, or the share of values
         hit. A pair is a range. "auto" is 0 to the data's standard deviation, 1, and 0 to 0.3.
     steps : int or "auto", default="auto"
-        The effort. "auto" grows with the root of the number of pixels.
+        The effort. "auto" grows with the root of the number of pixels. On a few noisy pictures,
+        many more steps learn their noise by heart.
     width : int or "auto", default="auto"
         The network's channels at the middle one of its three scales. "auto" grows with ``steps``.
     batch_size, learning_rate : default="auto"
-        A batch is a number of patches, by default with 16,384 pixels in all.
+        A batch is a number of patches, by default with up to 16,384 pixels in all.
     precision : {"auto", "float32", "float64", "bfloat16"}, default="auto"
         Convolutions are computed in float32 unless it is "float64".
     others
@@ -102,11 +103,9 @@ class ConvDenoiser(DenoiserParameters, Estimator):
 
         ``X_clean`` holds the clean twins of noisy X. y is ignored.
         """
-        album, clean = (
-            self._album(X, "X"),
-            None if X_clean is None else self._album(X_clean, "X_clean"),
-        )
-        if self.noise is None and not (isinstance(self.noise_level, str)):
+        album = self._album(X, "X")
+        clean = None if X_clean is None else self._album(X_clean, "X_clean")
+        if self.noise is None and not isinstance(self.noise_level, str):
             raise ValueError(
                 "noise_level describes the noise to add to clean X, so it needs a noise such as "
                 "'gaussian'. For noisy X, leave both unset."
@@ -115,7 +114,8 @@ class ConvDenoiser(DenoiserParameters, Estimator):
             raise ValueError("With X_clean, X is noisy already. Leave noise at None.")
         if clean:
             album, clean = album.paired_with(clean)
-        fitted = training.fit(self, self._backend(None), album, clean, draw_seed(self.random_state))
+        backend = self._backend(album.sources[0])
+        fitted = training.fit(self, backend, album, clean, draw_seed(self.random_state))
         self.n_features_in_ = album.channels
         self.__eigencoder_adopt__(fitted)
         return self
@@ -130,6 +130,7 @@ class ConvDenoiser(DenoiserParameters, Estimator):
         album = Album.of(X, fitted.design.ndim, fitted.channel_axis)
         album.require_channels(fitted.design.channels)
         results = [np.empty(array.shape, result_type(array)) for array in album.given]
+        backend = self._backend(album.sources[0])
         for stack, ranges, result in zip(album.stacks, album.ranges(), results, strict=True):
-            tiles.denoise(self._backend(None), fitted, stack, ranges, album.as_stack(result))
-        return album.like(X, results)
+            tiles.denoise(backend, fitted, stack, ranges, album.as_stack(result))
+        return album.like_sources(results)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends import beside, on_device
+from .._backends import beside
 from .._types import Array
 from .inputs import in_memory, unmask
 
@@ -35,6 +35,7 @@ class Album(NamedTuple):
 
     stacks: list[Array]
     given: list[Array]
+    sources: list[Any]  # of those, as the user holds them
     ndim: int
     channel_axis: int | None  # counted from the end
     listed: bool
@@ -44,7 +45,8 @@ class Album(NamedTuple):
         axes = ndim + (channel_axis is not None)
         several = isinstance(X, list | tuple) and len(X) > 0
         listed = several and any(len(np.shape(item)) >= axes for item in X)
-        given = [_as_array(item, name) for item in (X if listed else [X])]
+        sources = list(X) if listed else [X]
+        given = [_as_array(item, name) for item in sources]
         for shape in (array.shape for array in given):
             if len(shape) not in (axes, axes + 1 - listed):
                 raise ValueError(
@@ -58,7 +60,7 @@ class Album(NamedTuple):
                 )
         if channel_axis is not None:
             channel_axis = _from_the_end(channel_axis, given[0].shape, axes)
-        album = cls([], given, ndim, channel_axis, listed)
+        album = cls([], given, sources, ndim, channel_axis, listed)
         album.stacks.extend(map(album.as_stack, given))
         album.require_channels(album.channels, name)
         return album
@@ -110,10 +112,7 @@ class Album(NamedTuple):
             ranges.append(high.astype(np.float64) - low)
         return ranges
 
-    def like(self, X: Any, results: list[Array]) -> Any:
-        """In the structure and the memory of the X that this was made of."""
-        sources = X if self.listed else [X]
-        placed = [
-            beside(a, b) if on_device(a) else b for a, b in zip(sources, results, strict=True)
-        ]
-        return (tuple(placed) if isinstance(X, tuple) else placed) if self.listed else placed[0]
+    def like_sources(self, results: list[Array]) -> Any:
+        """In their structure, and on their device."""
+        placed = list(map(beside, self.sources, results, strict=True))
+        return placed if self.listed else placed[0]

@@ -36,7 +36,8 @@ def write_denoiser(fitted: FittedDenoiser, name: str, dtype: Any) -> onnx.ModelP
     units = Units(*(own.astype(dtype)[:, None, None] for own in fitted.units))
 
     centred, (tall, wide) = op("Sub", x, units.centre), blur_size(design.ndim)
-    single = writer.cast(centred, np.float32)
+    tame = op("Min", op("Max", x, units.lowest), units.highest)
+    single = writer.cast(op("Sub", tame, units.centre), np.float32)
     padded = op("Pad", single, [0, 0, tall // 2, wide // 2] * 2, mode="edge")
     level = op(
         "AveragePool", op("AveragePool", padded, kernel_shape=[tall, 1]), kernel_shape=[1, wide]

@@ -272,6 +272,8 @@ _DESIGN = Record(
 )
 _UNITS = Record(
     Units,
+    lowest=("lowest", PER_COLUMN),
+    highest=("highest", PER_COLUMN),
     centre=("centre", PER_COLUMN),
     spread=("spread", PER_COLUMN),
     detail=("detail", PER_COLUMN),

@@ -51,7 +51,8 @@ def random_stack(
         (window.taps * window.channels, window.units) if window else (widths[i], widths[i + 1])
         for i, window in enumerate(windows)
     ]
-    count = sum(a * b for a, b in shapes)
+    # Training also holds the pictures of two rows at least, with some of their deltas.
+    count = sum(a * b for a, b in shapes) + sum(own.units * own.positions for own in windows if own)
     require_memory(count * (20 if single else 40), f"A network of layer sizes {widths}")
     rng = np.random.default_rng(seed)
     coefs: list[Array] = []

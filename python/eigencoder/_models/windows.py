@@ -35,6 +35,10 @@ class Window(NamedTuple):
         return coarser(self.height, self.stride), coarser(self.length, self.stride)
 
     @property
+    def positions(self) -> int:
+        return math.prod(self.unpooled)
+
+    @property
     def coarse(self) -> tuple[int, int, int]:
         height, length = self.unpooled
         return coarser(height, self.pool), coarser(length, self.pool), self.units

@@ -23,21 +23,19 @@ def training_curves(model: Any, *, ax: Axes | None = None) -> Axes:
     """The loss per epoch: each pretraining stage, then the whole network."""
     check_is_fitted(model)
     ax, done = axes(ax), 0
-    stages = [(f"pretraining layer {i}", c) for i, c in enumerate(model.pretrain_curves_, 1)]
+    layers, held_out = (
+        getattr(model, name, []) for name in ("pretrain_curves_", "validation_curve_")
+    )
+    stages = [(f"pretraining layer {i}", c) for i, c in enumerate(layers, 1)]
     if len(stages) > _MOST_NAMED_LAYERS:
-        stages = [("pretraining", np.concatenate(model.pretrain_curves_))]
+        stages = [("pretraining", np.concatenate(layers))]
     for label, curve in [*stages, ("training", model.loss_curve_)]:
         epochs = done + 1 + np.arange(len(curve))
         if len(curve):
             ax.plot(epochs, curve, label=label, marker="." if len(curve) < 30 else None)
         done += len(curve)
-    if model.validation_curve_:
-        ax.plot(
-            epochs[: len(model.validation_curve_)],
-            model.validation_curve_,
-            "k--",
-            label="validation",
-        )
+    if held_out:
+        ax.plot(epochs[: len(held_out)], held_out, "k--", label="validation")
     ax.set(xlabel="epoch", ylabel="loss", yscale="log")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.legend()

@@ -16,6 +16,7 @@ from .._data.shapes import flat_rows, row_shape
 from .._estimators.base import column_names
 from .._types import Array
 from ._common import axes, give_room, some_rows
+from ._pictures import denoising
 from ._text import FONT_SIZE, name_columns
 
 _ENOUGH_ROWS, _SAMPLE_ROWS = 30, 256  # to tell pictures by, without the model's weights
@@ -213,8 +214,11 @@ def reconstructions(
     """The first rows, as 10 images or 3 curves: original, noisy if given, and reconstructed.
 
     ``image_shape`` is as in :func:`filters`. Curves over columns of unlike units are standardised.
+    A ``ConvDenoiser`` is drawn by :func:`denoising`.
     """
     check_is_fitted(model)
+    if hasattr(model, "noise_level_"):
+        return denoising(model, *([X] if X_noisy is None else [X_noisy, X]), ax=ax)
     sample = _numbers(some_rows(X, slice(_SAMPLE_ROWS)))
     if sample.shape[1] != model.n_features_in_:
         raise ValueError(f"X has {sample.shape[1]} columns, but the model {model.n_features_in_}.")

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._backends import on_device
 from ..._backends.spec import Settings
 from ..._data.albums import Album
 from ..._parameters import as_list
@@ -78,7 +79,7 @@ def noise_levels(given: DenoiserParameters, choose: Choices, clean: Array) -> tu
 def for_denoiser(
     given: DenoiserParameters, album: Album, paired: bool, seed: int
 ) -> DenoiserRecipe:
-    choose = Choices(given, False)
+    choose = Choices(given, on_device(album.sources[0]))
     pixels = sum(stack.size for stack in album.stacks) / album.channels
     seen = min(_SEEN_AT_A_MILLION * (pixels / 1e6) ** 0.5, _MOST_SEEN)
     turns = _turns(album, paired, seen / pixels)

@@ -70,8 +70,7 @@ def denoise(
         outputs = program.run(fitted.tensors, rows, UNSCALED, UNSCALED, single)
         if outputs is None or not np.isfinite(outputs).all():
             raise ValueError(
-                f"Input X causes overflow: its values reach {np.abs(noisy).max():.3g}, and those "
-                f"in training spread over {units.spread.max():.3g}. Use the same units."
+                f"Input X causes overflow: its values reach {np.abs(noisy).max():.3g}. Rescale it."
             )
         kept = slice(None), down.kept, across.kept
         cleaned = units.cleaned(noisy[kept], outputs.reshape(noisy.shape)[kept], ranges[own])

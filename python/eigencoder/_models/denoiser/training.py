@@ -15,7 +15,7 @@ from .fitted import FittedDenoiser
 from .noise import FoundNoise, damaged
 from .recipe import DenoiserRecipe, for_denoiser, noise_levels
 from .unet import first_tensors, training_graph
-from .units import Units
+from .units import Units, tamed, wild_limits
 
 _SAMPLE_ENTRIES, _NOISE_SAMPLE_ENTRIES = 2**19, 2**23
 # From a count of patches to the noisy ones and their targets.
@@ -47,7 +47,7 @@ def _made_pairs(
     if noise == "poisson" and lowest.min() < 0:
         raise ValueError(f"Poisson noise needs values from 0 up, but X has {lowest.min():.6g}.")
     (sample,), _ = patches.draw(_sample_count(patches, album, _SAMPLE_ENTRIES), rng)
-    levels = noise_levels(given, recipe.choose, sample)
+    levels = noise_levels(given, recipe.choose, tamed(sample))
 
     def draw(count: int) -> tuple[Array, Array]:
         (clean,), _ = patches.draw(count, rng)
@@ -60,6 +60,14 @@ def _pairs_from_noise(found: FoundNoise, patches: Patches, rng: np.random.Genera
     def draw(count: int) -> tuple[Array, Array]:
         (noisy,), pictures = patches.draw(count, rng)
         return found.pair(noisy, pictures, rng)
+
+    return draw
+
+
+def _tamed(pairs: Pairs, limits: list[Array]) -> Pairs:
+    def draw(count: int) -> tuple[Array, Array]:
+        noisy, target = pairs(count)
+        return noisy.clip(*limits[0]), target.clip(*limits[1])
 
     return draw
 
@@ -77,9 +85,14 @@ def fit(
     else:
         entries = min(_NOISE_SAMPLE_ENTRIES, 4 * sum(stack.size for stack in album.stacks))
         (sample,), pictures = patches.draw(_sample_count(patches, album, entries), rng)
-        found = FoundNoise.of(sample, pictures, patches.pictures)
+        found = FoundNoise.of(tamed(sample), pictures, patches.pictures)
         pairs = _pairs_from_noise(found, patches, rng)
-    units = Units.of(*pairs(_sample_count(patches, album, _SAMPLE_ENTRIES)), ndim, bool(clean))
+    count = _sample_count(patches, album, _SAMPLE_ENTRIES)
+    limits = [np.array(wild_limits(sample), sample.dtype) for sample in pairs(count)]
+    if given.noise == "salt_and_pepper":
+        limits[0][0], limits[0][1] = -np.inf, np.inf  # which are meant to be wild
+    pairs = _tamed(pairs, limits)
+    units = Units.of(*pairs(count), limits[0], ndim, bool(clean))
     if found:
         units = units._replace(correction=found.typical)
     level = units.correction / np.where(units.gain == 0, 1, np.abs(units.gain))

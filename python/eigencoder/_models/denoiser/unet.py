@@ -7,6 +7,7 @@ import numpy as np
 from ..._graph.graph import Builder, Graph, remembered
 from ..._graph.ops import Convolution, Flatten, Fold, Input, SquaredError
 from ..._graph.ops.grids import coarser
+from ..._native.machine import require_memory
 from ..._types import Array
 from ..initial import random_weights
 
@@ -108,8 +109,10 @@ def output_graph(design: Design, size: tuple[int, int]) -> Graph:
 
 
 def first_tensors(design: Design, single: bool, rng: np.random.Generator) -> list[Array]:
-    tensors = []
-    for shape, biases, fan, activation in _drawn(design, (1, 1)).layers:
+    tensors, layers = [], _drawn(design, (1, 1)).layers
+    count = sum(rows * cols for (rows, cols), *_ in layers)
+    require_memory(count * (64 if single else 128), f"A network of widths {design.widths}")
+    for shape, biases, fan, activation in layers:
         weights = random_weights(shape, fan, activation, single, rng)
         tensors += [weights, np.zeros(biases, weights.dtype)]
     return tensors

@@ -10,6 +10,20 @@ import numpy as np
 
 from ..._types import Array
 
+_WILD_SHARE = 0.001
+
+
+def wild_limits(patches: Array) -> tuple[Array, Array]:
+    """For each channel. They keep out a few values that lie far beyond the range of the rest."""
+    shares = _WILD_SHARE, 1 - _WILD_SHARE
+    low, high = np.quantile(patches.astype(np.float64), shares, axis=(0, 1, 2))
+    span = np.where(high > low, 2 * (high - low), np.inf)
+    return low - span, high + span
+
+
+def tamed(patches: Array) -> Array:
+    return patches.clip(*wild_limits(patches))
+
 
 def blur_size(ndim: int) -> tuple[int, int]:
     return (9, 9) if ndim == 2 else (1, 27)
@@ -38,6 +52,9 @@ def _spread(values: Array) -> Array:
 class Units(NamedTuple):
     """Each has an entry per channel."""
 
+    # The network reads a value beyond these as the limit, so a hot pixel spoils nothing around it.
+    lowest: Array
+    highest: Array
     centre: Array
     spread: Array
     detail: Array
@@ -47,7 +64,7 @@ class Units(NamedTuple):
     correction: Array
 
     @classmethod
-    def of(cls, noisy: Array, clean: Array, ndim: int, paired: bool) -> Units:
+    def of(cls, noisy: Array, clean: Array, limits: Array, ndim: int, paired: bool) -> Units:
         """From sample patches. Only real pairs can differ in their units."""
         noisy, clean, pixels = noisy.astype(np.float64), clean.astype(np.float64), (0, 1, 2)
         centre = noisy.mean(axis=pixels)
@@ -61,7 +78,17 @@ class Units(NamedTuple):
         errors = clean - offset - gain * noisy
         # A channel without noise stays as it is.
         correction = _spread(errors) * errors.any(axis=pixels)
-        return cls(centre, _spread(noisy), _spread(noisy - level), gain, offset, correction)
+        lowest, highest = limits.astype(np.float64)
+        return cls(
+            lowest,
+            highest,
+            centre,
+            _spread(noisy),
+            _spread(noisy - level),
+            gain,
+            offset,
+            correction,
+        )
 
     def _centred(self, stack: Array) -> Array:
         return stack - self.centre.astype(np.result_type(np.float32, stack.dtype))
@@ -69,6 +96,8 @@ class Units(NamedTuple):
     def features(self, noisy: Array, ndim: int) -> Array:
         """A row for each picture. A pixel has the details of its channels, and then their means."""
         centred = self._centred(noisy)
+        limits = (np.array([self.lowest, self.highest]) - self.centre).astype(centred.dtype)
+        centred.clip(limits[0], limits[1], out=centred)
         level = box_mean(centred, blur_size(ndim))
         rows = np.empty((*noisy.shape[:3], 2, noisy.shape[3]), np.float32)
         np.divide(centred - level, self.detail.astype(level.dtype), out=rows[..., 0, :])
