@@ -22,7 +22,7 @@ from harness import images, start
 from quality import Figures, timed
 
 SIGMA = 25
-LONG_RUN_STEPS = 45_000
+LONG_RUN = {"steps": 33_000, "width": 48}
 
 
 def photos(folder: Path | None, name: str) -> list[Any]:
@@ -42,8 +42,8 @@ def decibels(found: Any, clean: Any) -> float:
     return float(np.mean(10 * np.log10(255**2 / np.array(errors))))
 
 
-def clean_examples(folder: Path | None, seed: int, steps: int | str = "auto") -> Figures:
-    model = ec.ConvDenoiser(noise="gaussian", noise_level=SIGMA, steps=steps, random_state=seed)
+def clean_examples(folder: Path | None, seed: int, **effort: int) -> Figures:
+    model = ec.ConvDenoiser(noise="gaussian", noise_level=SIGMA, random_state=seed, **effort)
     _, seconds = timed(model.fit, photos(folder, "train400"))
     clean = photos(folder, "bsd68")
     return {"dB": decibels(model.denoise(with_noise(clean, SIGMA)), clean), "fit, s": seconds}
@@ -164,7 +164,7 @@ def main() -> None:
     usual = large_picture, clean_examples, noisy_alone, one_picture, spectra, electricity, digits
     tasks: dict[str, Callable[..., Figures]] = {task.__name__: task for task in usual}
     if options.only == "long_run":
-        tasks["long_run"] = partial(clean_examples, steps=LONG_RUN_STEPS)
+        tasks["long_run"] = partial(clean_examples, **LONG_RUN)
     for name, task in tasks.items():
         if options.only in name:
             figures = task(options.data, options.seed).items()

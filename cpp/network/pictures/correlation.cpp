@@ -6,10 +6,12 @@
 namespace eigencoder {
 namespace {
 
-// With fewer, the transforms cost more than the products that they save.
-constexpr Index kFewestFastChannels = 8;
-// A block's points stay in the second-level cache, unless too few tiles would share the weights.
-constexpr Index kBlockBytes = 384L * 1024;
+// Taps times channels. With fewer, the transforms cost more than the products that they save.
+constexpr Index kFewestFastInputs = 24;
+// A block's points stay in the first-level cache if the weights are small, and else in the second,
+// unless too few tiles would share the weights.
+constexpr Index kSmallBlockBytes = 24L * 1024;
+constexpr Index kLargeBlockBytes = 384L * 1024;
 constexpr Index kFewestTiles = 24;
 
 template <class T, class... Arguments>
@@ -97,7 +99,11 @@ class Blocks {
 
   [[nodiscard]] Index block_tiles() const {
     const Index tile_bytes = phase_.points() * (source_pitch_ + target_pitch_) * Index{sizeof(T)};
-    const Index most = std::max(kFewestTiles, kBlockBytes / tile_bytes);
+    const Index weight_bytes = phase_.points() * depth_ * target_pitch_ * Index{sizeof(T)};
+    const bool waits = pass_.gradient != nullptr && team_.size() > 1;  // after each block
+    const Index bytes =
+        waits ? kLargeBlockBytes : std::clamp(4 * weight_bytes, kSmallBlockBytes, kLargeBlockBytes);
+    const Index most = std::max(kFewestTiles, bytes / tile_bytes);
     return round_up(ceil_div(tiles_, round_up(ceil_div(tiles_, most), team_.size())), kTileRows);
   }
 
@@ -167,7 +173,7 @@ Correlation<T>::Correlation(Grid source, Grid target, Window window, bool transp
       transposed_(transposed) {
   const auto sweeps = [&](Index size, Index taps) {
     return sweeps_for(size, taps, window.stride, transposed,
-                      source.channels >= kFewestFastChannels);
+                      source.channels * taps_ >= kFewestFastInputs);
   };
   for (const Sweep& down : sweeps(target.height, window.height)) {
     for (const Sweep& across : sweeps(target.width, window.width)) {

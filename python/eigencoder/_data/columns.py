@@ -35,6 +35,11 @@ def _origin(X: Matrix, weights: Array | None) -> Array:
     return np.where(np.isfinite(origin), origin, 0)
 
 
+def cycled(values: Array, count: int) -> Array:
+    """As numpy.resize does along the last axis, which is slow for many repeats."""
+    return np.tile(values, -(-count // values.shape[-1]))[..., :count]
+
+
 def _per_weight(totals: Array, weight: Array) -> Array:
     """Zero where there is no weight."""
     if np.count_nonzero(weight) == len(weight):
@@ -132,7 +137,7 @@ class ColumnStats(NamedTuple):
     def resized(self, cols: int) -> ColumnStats:
         """Repeated or cut short, as from channels to all columns and back."""
         arrays: dict[str, Any] = {
-            name: np.resize(getattr(self, name), cols) for name in self._fields[:-1]
+            name: cycled(getattr(self, name), cols) for name in self._fields[:-1]
         }
         return self._replace(**arrays)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._types import Array
-from .columns import ColumnStats
+from .columns import ColumnStats, cycled
 from .limits import Vouch, find_limits, scattered
 from .pictures import grid_widths, lies_on_a_grid, shares_one_range
 
@@ -80,8 +80,9 @@ class Survey(NamedTuple):
         return cls(stats, limits, pixels, np.zeros(len(stats.mean)), stats.std * stats.varies)
 
     def resized(self, cols: int) -> Survey:
-        limits = np.array([np.resize(side, cols) for side in self.limits])
-        strays, first = np.resize(self.strays, cols), np.resize(self.first_spread, cols)
+        limits, strays, first = (
+            cycled(a, cols) for a in (self.limits, self.strays, self.first_spread)
+        )
         return Survey(self.stats.resized(cols), limits, self.pixels, strays, first)
 
     @property

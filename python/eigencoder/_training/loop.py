@@ -14,7 +14,7 @@ from .dataset import Rates, Session, Source
 from .progress import Bars
 
 _WARM_UP_SHARE = 0.05
-_PROBE_ROWS = 32
+_PROBE_ROWS, _PROBE_WORK = 32, 2**23
 
 
 class Schedule(NamedTuple):
@@ -70,7 +70,7 @@ class DivergenceWatch:
 
     def __init__(self, data: Source, session: Session, rate: float) -> None:
         self._start, self._single, self._rate = session.start, session.settings.single, rate
-        probe = data.sample(_PROBE_ROWS, None)
+        probe = data.sample(min(_PROBE_ROWS, 1 + _PROBE_WORK // self._start.work()), None)
         self._outputs = (probe.examples.targets or probe.examples.inputs).cols
         self._probe = None if self._start.graph.frozen else probe
         self._first_epoch: float | None = None
