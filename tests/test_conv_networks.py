@@ -192,7 +192,7 @@ def test_a_detector_takes_a_convolutional_estimator():
         (Conv1D(4, pool=9), (8,), {}, r"leave nothing of rows of shape \(8,\)"),
         ((8, Conv2D(4)), (8, 8), {}, "come first"),
         ((Conv1D(4), Conv2D(4)), (8, 8), {}, "of one kind"),
-        (Conv2D(4), (64,), {"input_shape": (7, 9)}, r"\(5, 64\).*\(7, 9\)"),
+        (Conv2D(4), (64,), {"input_shape": (7, 9)}, r"\(5, 64\).*\(rows, 7, 9\)"),
         (Conv2D(4), (8, 8), {"init": "pca"}, "dense layers alone"),
     ],
 )
@@ -206,7 +206,7 @@ def test_other_shapes_and_gaps_are_refused_by_name():
     model, holed = model_for(ec.Autoencoder, "colour").fit(X), X.copy()
     holed[3, 2, 1] = np.nan
     for other in X[..., :2], X.swapaxes(1, 2), X[:, :, 0, 0]:
-        with pytest.raises(ValueError, match=r"has shape \(40, .*\(9, 13, 3\)"):
+        with pytest.raises(ValueError, match=r"has shape \(40, .*\(rows, 9, 13, 3\)"):
             model.transform(other)
     for method in model.transform, model.reconstruct, model.fit:
         with pytest.raises(ValueError, match=r"shape \(40, 9, 13, 3\) contains NaN"):

@@ -148,7 +148,7 @@ def test_the_channels_may_lie_on_any_axis(ndim, rng):
 
 def test_units_and_offsets_change_nothing():
     plain = brief(steps=5).fit(NOISY).denoise(NOISY)
-    for factor, offset in (65535, 0), (1e-9, 0), (1, 1e9):
+    for factor, offset in (65535, 0), (1e-200, 0), (1e200, 0), (1, 1e9):
         other = NOISY * factor + offset
         assert_allclose(
             (brief(steps=5).fit(other).denoise(other) - offset) / factor, plain, atol=2e-3
@@ -156,6 +156,8 @@ def test_units_and_offsets_change_nothing():
 
 
 def test_small_and_constant_pictures():
+    plain = np.ones((9, 9, 3)) * [0.1, 0.5, 0.9]
+    assert_array_equal(brief(channel_axis=-1).fit(np.dstack(NOISY[:3])).denoise(plain), plain)
     for value in 0.0, 0.3, 77.0:
         assert_array_equal(trained().denoise(np.full((19, 30), value)), value)
     for X in np.full((20, 20), 7), NOISY[0, :5, :3], NOISY[0, :1, :1], [NOISY[0], NOISY[1, :3, :9]]:

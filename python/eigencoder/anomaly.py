@@ -1,10 +1,8 @@
 """Outlier detection by reconstruction error."""
 
 import warnings
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from types import MappingProxyType
 from typing import Any, Self
 
 import numpy as np
@@ -20,7 +18,7 @@ from ._data.inputs import as_matrix, float_chunks, is_dask, take_rows
 from ._data.scaling import choose_space
 from ._data.schema import Schema, declares_levels
 from ._data.survey import Readings, Survey, sample_size
-from ._estimators.base import Estimator, column_names, row_wise, transaction
+from ._estimators.base import Choosing, column_names, row_wise, transaction
 from ._estimators.subspace import Subspace
 from ._graph.graph import Export, Network, Output
 from ._models.detector import Encoding, remembered_rows
@@ -77,7 +75,7 @@ def _threshold_between(scores: Array, share: float) -> float:
 
 
 @dataclass(eq=False, repr=False)
-class AnomalyDetector(OutlierMixin, Estimator):
+class AnomalyDetector(OutlierMixin, Choosing):
     """Scores rows by how badly a model of the normal rows reconstructs them.
 
     Parameters
@@ -142,12 +140,6 @@ class AnomalyDetector(OutlierMixin, Estimator):
         if self.missing == "auto" and getattr(self, "_met_gaps_", False):
             return True
         return "ignore" in (self.missing, getattr(self.estimator, "missing", None))
-
-    @property
-    def recipe_(self) -> Mapping[str, Any]:
-        """Each parameter that was "auto", with the value that the fit used."""
-        self._require_fitted()
-        return MappingProxyType(self._fitted_.chosen)
 
     def __eigencoder_state__(self) -> FittedDetector:
         return self._fitted_._replace(estimators=self.estimators_, offset=float(self.offset_))

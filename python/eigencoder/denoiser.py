@@ -1,8 +1,6 @@
 """Denoising of pictures and signals of any size."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from types import MappingProxyType
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +8,7 @@ from sklearn.utils import Tags
 
 from ._data.albums import Album
 from ._data.inputs import result_type
-from ._estimators.base import Estimator, transaction
+from ._estimators.base import Choosing, transaction
 from ._models.denoiser import tiles, training
 from ._models.denoiser.fitted import FittedDenoiser
 from ._models.parameters import DenoiserParameters
@@ -20,7 +18,7 @@ __all__ = ["ConvDenoiser"]
 
 
 @dataclass(eq=False, repr=False)
-class ConvDenoiser(DenoiserParameters, Estimator):
+class ConvDenoiser(DenoiserParameters, Choosing):
     """A fully convolutional denoiser for pictures, signals and spectra.
 
     X is one array, a stack, or a list of arrays of different sizes, in any numeric type and range.
@@ -85,12 +83,6 @@ class ConvDenoiser(DenoiserParameters, Estimator):
 
     def __eigencoder_graph__(self) -> Any:
         return self._fitted_
-
-    @property
-    def recipe_(self) -> Mapping[str, Any]:
-        """Each parameter that was "auto", with the value that the last fit used."""
-        self._require_fitted()
-        return MappingProxyType(self._fitted_.chosen)
 
     def _album(self, X: Any, name: str) -> Album:
         album = Album.of(X, self.ndim, self.channel_axis, name)

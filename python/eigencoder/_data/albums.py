@@ -21,6 +21,12 @@ def _as_array(X: Any, name: str) -> Array:
     return array
 
 
+def _extreme(function: Any, stack: Array) -> Array:
+    # Down the columns first, since NumPy is slow along a few channels.
+    lines = function(stack, axis=1, keepdims=True) if stack.shape[1] > 1 else stack
+    return function(lines, axis=2, keepdims=True)
+
+
 def _from_the_end(axis: int, shape: tuple[int, ...], own_axes: int) -> int:
     """A stack's axis 0, or one between height and width, is taken as that axis of a picture."""
     in_stack = len(shape) > own_axes and axis != 0 and (axis, own_axes) != (2, 3)
@@ -100,10 +106,10 @@ class Album(NamedTuple):
         return pair
 
     def ranges(self, name: str = "X") -> list[Array]:
-        """Of each picture over all its channels, by stack. It refuses what is not finite."""
+        """Of each channel of each picture, by stack. It refuses what is not finite."""
         ranges = []
         for array, stack in zip(self.given, self.stacks, strict=True):
-            low, high = (f(stack, axis=(1, 2, 3), keepdims=True) for f in (np.min, np.max))
+            low, high = _extreme(np.min, stack), _extreme(np.max, stack)
             if not (np.isfinite(low) & np.isfinite(high)).all():
                 fault = "NaN" if np.isnan(low).any() else "infinity"
                 raise ValueError(

@@ -3,8 +3,9 @@
 import copy
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import pairwise
+from types import MappingProxyType
 from typing import Any, Concatenate, NoReturn, cast
 
 import numpy as np
@@ -273,6 +274,16 @@ class Estimator(BaseEstimator, CommonParameters):
         if losses is None:
             self._refuse(X, gaps)
         return losses[:, 0]
+
+
+class Choosing(Estimator):
+    """An estimator whose ``_fitted_`` record notes what it has ``chosen``."""
+
+    @property
+    def recipe_(self) -> Mapping[str, Any]:
+        """Each parameter that was "auto", with the value that the last fit used."""
+        self._require_fitted()
+        return MappingProxyType(self._fitted_.chosen)
 
 
 class _ContainerOutput(ClassNamePrefixFeaturesOutMixin, TransformerMixin):

@@ -1,8 +1,6 @@
 """What the four networks share: their fitted state, and running it."""
 
 import math
-from collections.abc import Mapping
-from types import MappingProxyType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -25,10 +23,10 @@ from .._parameters import as_list, draw_seed
 from .._training.dataset import Dataset
 from .._training.loop import penalty
 from .._types import Array, Matrix
-from .base import Encoder, column_names
+from .base import Choosing, Encoder, column_names
 
 
-class NetworkEstimator(Encoder, NetworkParameters):
+class NetworkEstimator(Encoder, Choosing, NetworkParameters):
     _row_shape_: Shape | None = None
     _windows_: tuple[Window, ...] = ()
 
@@ -50,12 +48,6 @@ class NetworkEstimator(Encoder, NetworkParameters):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self.missing != "error"
         return tags
-
-    @property
-    def recipe_(self) -> Mapping[str, Any]:
-        """Each parameter that was "auto", with the value that the last fit used."""
-        self._require_fitted()
-        return MappingProxyType(self._fitted_.chosen)
 
     def _accepts_gaps(self, X: Matrix = None) -> bool:
         """A table's graph would take gaps in any case, so those of X are refused here."""
@@ -113,7 +105,8 @@ class NetworkEstimator(Encoder, NetworkParameters):
             same_grid(found, expected) if found else rows.shape[1] == math.prod(expected)
         ):
             shape = rows.shape[0], *(found or rows.shape[1:])
-            raise ValueError(f"{name} has shape {shape}, but its rows must have shape {expected}.")
+            wanted = ", ".join(map(str, ("rows", *expected)))
+            raise ValueError(f"{name} has shape {shape}, but must have shape ({wanted}).")
         return rows
 
     def _refuse(self, X: Matrix, gaps: bool = False, name: str = "X") -> NoReturn:

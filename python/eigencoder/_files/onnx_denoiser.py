@@ -47,7 +47,7 @@ def write_denoiser(fitted: FittedDenoiser, name: str, dtype: Any) -> onnx.ModelP
     writer.dtype = np.dtype(np.float32)
     outputs = _network(writer, network, features)
 
-    ranges = op("Sub", *(op(f"Reduce{side}", x, [1, 2, 3]) for side in ("Max", "Min")))
+    ranges = op("Sub", *(op(f"Reduce{side}", x, [2, 3]) for side in ("Max", "Min")))
     most = op("Mul", ranges, np.abs(units.gain))
     correction = op("Mul", writer.cast(outputs, dtype), units.correction)
     correction = op("Min", op("Max", correction, op("Neg", most)), most)

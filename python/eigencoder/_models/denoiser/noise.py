@@ -55,7 +55,8 @@ class FoundNoise(NamedTuple):
     """
 
     intensities: Array  # a row for each channel
-    variances: Array
+    variances: Array  # in the square of the unit
+    unit: float
     factors: Array  # a row for each picture
     mixing: Array  # gives independent draws the channels' correlation
     typical: Array  # each channel's standard deviation
@@ -63,7 +64,9 @@ class FoundNoise(NamedTuple):
     @classmethod
     def of(cls, patches: Array, pictures: Array, count: int) -> FoundNoise:
         """From sample patches, each of one of ``count`` pictures."""
-        means, slow, fast = _block_spectra(patches)
+        means, *halves = _block_spectra(patches)
+        unit = float(np.abs(halves[1]).max()) or 1.0  # so that no square overflows
+        slow, fast = (half / unit for half in halves)
         owners, channels = pictures.repeat(means.shape[1]), patches.shape[3]
         curves, standard = [], []
         for channel in range(channels):
@@ -77,7 +80,8 @@ class FoundNoise(NamedTuple):
         waves = np.reshape(standard, (channels, -1))
         waves /= np.maximum(np.linalg.norm(waves, axis=1, keepdims=True), np.finfo(float).tiny)
         values, vectors = np.linalg.eigh(waves @ waves.T)
-        return cls(intensities, variances, factors.T, (vectors * values.clip(0) ** 0.5).T, typical)
+        mixing = (vectors * values.clip(0) ** 0.5).T
+        return cls(intensities, variances, unit, factors.T, mixing, unit * typical)
 
     @staticmethod
     def for_own_noise(units: Units) -> Units:
@@ -94,7 +98,8 @@ class FoundNoise(NamedTuple):
         extra = extra.astype(noisy.dtype, copy=False)
         for channel, curve in enumerate(zip(self.intensities, self.variances, strict=True)):
             factors = self.factors[pictures, channel, None, None]
-            extra[..., channel] *= np.sqrt(factors * np.interp(smooth[..., channel], *curve))
+            variances = factors * np.interp(smooth[..., channel], *curve)
+            extra[..., channel] *= self.unit * np.sqrt(variances)
         return noisy + _ADDED * extra, noisy - extra / _ADDED
 
 

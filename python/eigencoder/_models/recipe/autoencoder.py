@@ -4,7 +4,8 @@ from ..._backends.spec import Affine
 from ..._data.pictures import looks_like_ink
 from ..._data.scaling import Space, choose_space
 from ..._data.survey import Survey
-from ..._parameters import is_sequence
+from ..._layers import Conv2D
+from ..._parameters import as_list, is_sequence
 from ..._training.judging import can_spare_judges
 from ..graphs import FIELDS, Objective
 from ..parameters import AutoencoderParameters
@@ -40,7 +41,8 @@ def _reconstruction_space(
 ) -> Space:
     bounded = output == "sigmoid"
     # A table is not made into probabilities unasked: if it holds none, the fit says so.
-    unscaled = survey.stats.in_unit_range or (given.loss == "cross_entropy" and not survey.pixels)
+    pictures = survey.pixels or isinstance(as_list(given.hidden_layer_sizes)[0], Conv2D)
+    unscaled = survey.stats.in_unit_range or (given.loss == "cross_entropy" and not pictures)
     scale = choose("scale", None) if bounded and unscaled else choose.scale(survey)
     return choose_space(survey, scale, bounded, clamped=given.scale is not None)
 
