@@ -1,5 +1,7 @@
 """How well ConvDenoiser denoises. The default tasks take about 20 minutes on two cores.
 
+--only long_run takes 25 more.
+
 --data names a folder with photos/train400 and photos/bsd68: the grey PNGs of the Berkeley
 Segmentation Dataset, as the data folder of github.com/SaoYan/DnCNN-PyTorch has them.
 It needs the peers: pip install ".[peers]".
