@@ -12,7 +12,7 @@ from .._types import Array, Matrix
 
 # Training leaves bfloat16 for good once its rounding makes up this share of the squared residuals.
 MOST_ROUNDING = 0.003
-# For Muon: a first or last layer is better off without it, and its cost is cubic in the width.
+# For Muon, which is meant for hidden layers, and whose cost is cubic in the width.
 _NARROWEST, _WIDEST = 16, 256
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._backends.spec import UNSCALED, Backend
+from ..._graph.ops.grids import coarser
 from ..._types import Array
 from .fitted import FittedDenoiser
 from .unet import output_graph
@@ -32,8 +33,8 @@ def _spans(length: int, most: int, margin: int, period: int) -> list[_Span]:
     """All read equally many pixels, and about ``most`` at most."""
     if length <= most:
         return [_Span(slice(0, length), slice(0, length))]
-    count = -(-(length - 2 * margin) // (most - 2 * margin))
-    step = -(-(length - 2 * margin) // (count * period)) * period
+    count = coarser(length - 2 * margin, most - 2 * margin)
+    step = coarser(length - 2 * margin, count * period) * period
     last = (length - 2 * margin - step) // period * period
     starts = [*range(0, last, step), last]
     edges = [0, *(start + margin for start in starts[1:]), length]
@@ -45,7 +46,7 @@ def _spans(length: int, most: int, margin: int, period: int) -> list[_Span]:
 
 def _tiles(fitted: FittedDenoiser, height: int, length: int) -> Iterator[tuple[_Span, _Span]]:
     design = fitted.design
-    margin = -(-(design.reach + blur_size(design.ndim)[1] // 2) // design.period) * design.period
+    margin = coarser(design.reach + blur_size(design.ndim)[1] // 2, design.period) * design.period
     # The core pads a pixel's channels to a vector.
     pixels = _TILE_ENTRIES // max(design.widths[0], 2 * design.channels, 16)
     tallest = max(int(pixels**0.5), pixels // length, 4 * margin)

@@ -89,7 +89,6 @@ class _Drawing:
         return self._convolve([y], size, (width, design.channels), start=_LAST_START)
 
 
-@remembered
 def _drawn(design: Design, size: tuple[int, int]) -> _Drawing:
     drawing = _Drawing(design)
     build, features = drawing.build, 2 * design.channels
